@@ -24,9 +24,23 @@ log = logging.getLogger(__name__)
 _SHOWN_ERRORS = 100
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """On each event kopf copies the whole object to look for changes, though only change handlers would use them."""
+
+    def build(self, **_: Any) -> Any:
+        return None
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        raise NotImplementedError("Sluice has no change handlers")
+
+
 def configure(controller: Controller) -> tuple[kopf.OperatorRegistry, kopf.OperatorSettings]:
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     # Watching CRDs and namespaces would take rights that nothing else needs.
     settings.scanning.disabled = True
     settings.watching.server_timeout = 600

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -73,6 +74,7 @@ async def _run(settings: Settings) -> None:
             return
         for feature in controller.features:
             await feature.serve()
+        _spare_the_collector()
         registry, kopf_settings = handlers.configure(controller)
         kopf_settings.admission.server = webhook.serve
         namespaces, finished = settings.named_namespaces, asyncio.Event()
@@ -98,6 +100,13 @@ async def _run(settings: Settings) -> None:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=5)
+
+
+def _spare_the_collector() -> None:
+    """A full collection would walk every imported module again, while a step or an admission waits."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _stop_on_signals(stopping: asyncio.Event) -> None:
