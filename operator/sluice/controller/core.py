@@ -26,7 +26,7 @@ from sluice.resources.base import API_VERSION
 
 log = logging.getLogger(__name__)
 _F = TypeVar("_F", bound=Feature)
-_RESYNC = 300
+RESYNC = 300
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Controller:
 
     async def _resync(self) -> None:
         while True:
-            await asyncio.sleep(_RESYNC)
+            await asyncio.sleep(RESYNC)
             for cache in self.caches:
                 await cache.resync(self.api, self.wants)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import msgspec
 import pydantic
 
 from sluice.dialects.problems import InvalidError, Path, Position, Problem, locate, quote, suggest
@@ -34,8 +35,8 @@ class Findings:
         return any(not problem.warning for problem in self.problems)
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+# Not a dataclass: a large document makes ten thousand of these, while its admission waits.
+class Node(msgspec.Struct, frozen=True):
     value: Any
     path: Path
     findings: Findings

@@ -59,37 +59,37 @@ Effect = Perform | Stop
 
 def outstanding(program: Program, state: State) -> list[Call]:
     """Every attempt that the state awaits a report on. After a restart, these are the ones to adopt."""
+    return list(_calls(program, state, state.root, ())) if state.root else []
 
-    def calls(frame: Frame, items: tuple[int, ...]) -> Iterator[Call]:
-        if frame.item is not None:
-            items = (*items, frame.item)
-        if (work := frame.work) and work.request:
-            task = program.tasks[frame.node]
-            assert isinstance(task.body, Invoke)
-            for attempt in (*work.doubts, *filter(None, [work.flight])):
-                yield Call(
-                    id=call_id(frame, attempt),
-                    key=f"{state.identity.run_id}-{frame.key}",
-                    step=frame.key,
-                    attempt=attempt.number,
-                    serial=attempt.serial,
-                    kind=task.body.kind,
-                    request=work.request.value,
-                    recovery=task.body.recovery,
-                    task=task.name,
-                    items=items,
-                    deadline=attempt.deadline,
-                    taint=state.taint,
-                    sealed=state.sealed,
-                    ticket=attempt.ticket,
-                    stop=attempt.stop,
-                    delay=frame.wait.reason if frame.wait and attempt is work.flight else None,
-                    doubted=attempt is not work.flight,
-                )
-        for child in frame.below():
-            yield from calls(child, items)
 
-    return list(calls(state.root, ())) if state.root else []
+def _calls(program: Program, state: State, frame: Frame, items: tuple[int, ...]) -> Iterator[Call]:
+    if frame.item is not None:
+        items = (*items, frame.item)
+    if (work := frame.work) and work.request:
+        task = program.tasks[frame.node]
+        assert isinstance(task.body, Invoke)
+        for attempt in (*work.doubts, *filter(None, [work.flight])):
+            yield Call(
+                id=call_id(frame, attempt),
+                key=f"{state.identity.run_id}-{frame.key}",
+                step=frame.key,
+                attempt=attempt.number,
+                serial=attempt.serial,
+                kind=task.body.kind,
+                request=work.request.value,
+                recovery=task.body.recovery,
+                task=task.name,
+                items=items,
+                deadline=attempt.deadline,
+                taint=state.taint,
+                sealed=state.sealed,
+                ticket=attempt.ticket,
+                stop=attempt.stop,
+                delay=frame.wait.reason if frame.wait and attempt is work.flight else None,
+                doubted=attempt is not work.flight,
+            )
+    for child in frame.below():
+        yield from _calls(program, state, child, items)
 
 
 def stamp(state: State, call: Call, ticket: Any) -> None:

@@ -68,16 +68,19 @@ def save(state: State, mark: str, previous: Saved | None = None) -> Saved:
             shelf[id(value)] = known.get(id(value)) or (value, f"{mark}:{len(blobs) - 1}")
         return shelf[id(value)][1]
 
-    def pack(value: Any, inline: int) -> Any:
+    def fits(value: Any, room: int) -> bool:
+        return id(value) not in known and state.scale.size(value) <= room
+
+    def pack(value: Any) -> Any:
         """[value] is inline, a string is a reference, and an object is one whose members are packed."""
-        if id(value) not in known and state.scale.size(value) <= inline:
+        if fits(value, _INLINE_VALUE):
             return [value]
-        if inline == _INLINE_VALUE and isinstance(value, dict) and len(value) <= _SPLIT_FIELDS:
-            return {key: pack(member, _INLINE_MEMBER) for key, member in value.items()}
+        if isinstance(value, dict) and len(value) <= _SPLIT_FIELDS:
+            return {key: [member] if fits(member, _INLINE_MEMBER) else shelve(member) for key, member in value.items()}
         return shelve(value)
 
     def hook(item: Any) -> Any:
-        return pack(item.value, _INLINE_VALUE) if isinstance(item, Box) else codec.encode_exact(item)
+        return pack(item.value) if isinstance(item, Box) else codec.encode_exact(item)
 
     body = msgspec.json.encode(state, enc_hook=hook)
     cited = {reference.partition(":")[0] for _, reference in shelf.values()}

@@ -1,6 +1,7 @@
 """What an executor is given, and what it owes."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -44,6 +45,8 @@ class Errand:
     # It only watches work that goes on elsewhere, which the next leader can adopt. A handover waits for any other.
     watching: bool = False
     _delay: tuple[str | None, str] = (None, "")
+    # What the pause that is under way waits for.
+    _awaited: asyncio.Event | None = None
 
     def __post_init__(self) -> None:
         self._delay = (self.call.delay, "")
@@ -51,10 +54,11 @@ class Errand:
 
     def update(self, call: Call) -> None:
         self.call = call
-        if call.stop:
-            self.stopping.set()
-        if call.stop == "abort":
-            self.aborting.set()
+        for event, asked in ((self.stopping, call.stop), (self.aborting, call.stop == "abort")):
+            if asked and not event.is_set():
+                event.set()
+                if self._awaited:
+                    self._awaited.set()
 
     def report(self, report: Report) -> None:
         """For an executor that reports an unknown outcome and then goes on looking for a late result."""
@@ -72,17 +76,15 @@ class Errand:
         return not self.adopted or (self.call.recovery == "IDEMPOTENT" and not self.call.doubted)
 
     async def pause(self, changed: asyncio.Event, seconds: float | None = None) -> None:
-        """Waits for a change, which it then clears, for a new request to stop, or for the time to pass."""
+        """Waits for a change, a new request to stop, or the time to pass. No other errand may share `changed`."""
         if not changed.is_set():
-            events = (changed, self.stopping, self.aborting)
-            waits = [asyncio.ensure_future(event.wait()) for event in events if not event.is_set()]
-            watched, self.watching = self.watching, True
+            watched, self.watching, self._awaited = self.watching, True, changed
             try:
-                await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(seconds):
+                        await changed.wait()
             finally:
-                self.watching = watched
-                for wait in waits:
-                    wait.cancel()
+                self.watching, self._awaited = watched, None
         changed.clear()
 
     async def unless_aborted(self, work: Awaitable[_T]) -> _T:
