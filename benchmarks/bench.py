@@ -8,13 +8,15 @@ import math
 import secrets
 import time
 
-import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.harness import PREFIX, Namespace, kubectl
+from sluice.console.session import Session
+from sluice.console.watching import changes
 from sluice.kube.api import INSTANCES
 from sluice.kube.client import Client
 
+ROUNDS = 3
 _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 _WRITTEN = ("events", "secrets", "controllerrevisions", "subjectaccessreviews", "jobs")
 
@@ -49,28 +51,25 @@ class Bench:
         ns = Namespace(f"{PREFIX}-{part}-{secrets.token_hex(2)}")
         kubectl("create", "namespace", ns.name)
         bench = cls(ns, await Client.connect())
-        watch = asyncio.create_task(bench._watch_completions())
         try:
-            yield bench
+            # So that a watch that fails ends the part, and is not taken for a run that hangs.
+            async with asyncio.TaskGroup() as group:
+                watch = group.create_task(bench._watch_completions())
+                yield bench
+                watch.cancel()
         finally:
-            watch.cancel()
             await bench.api.close()
             kubectl("delete", "namespace", ns.name, f"--wait={str(part != 'waiting').lower()}")
 
-    async def watch(self, resource, **query):
-        """Yields objects. A watch that is dropped starts again from the current state."""
-        while True:
-            timeout = aiohttp.ClientTimeout(total=None)
-            response = await self.api.open(
-                "GET", resource.path(self.ns.name), query={"watch": "1", **query}, timeout=timeout
-            )
-            with contextlib.suppress(aiohttp.ClientError), contextlib.closing(response):
-                async for line in response.content:
-                    if (event := json.loads(line))["type"] in ("ADDED", "MODIFIED"):
-                        yield event["object"]
+    async def watch(self, resource, fields=""):
+        """Yields each object as it is now, and again when it changes."""
+        async with contextlib.aclosing(changes(Session(self.api, self.ns.name), resource, fields=fields)) as stream:
+            async for change in stream:
+                if change.type == "put":
+                    yield change.obj
 
     async def _watch_completions(self):
-        async for instance in self.watch(INSTANCES, fieldSelector="status.phase=Completed"):
+        async for instance in self.watch(INSTANCES, "status.phase=Completed"):
             if not (future := self.completion(instance["metadata"]["name"])).done():
                 future.set_result((time.time(), instance["status"]))
 
@@ -78,15 +77,20 @@ class Bench:
         """A future of the time at which the instance was seen to be complete, and its status."""
         return self._completions.setdefault(name, asyncio.get_running_loop().create_future())
 
-    async def create(self, definition, input=None, **metadata):
+    async def create(self, definition, input=None, *, applied=False, **metadata):
+        """`applied` makes it by server-side apply, as Helm and Flux do."""
         metadata |= {"name": f"run-{next(self._numbers):05}", "namespace": self.ns.name}
         spec = {"definition": definition, "inputJSON": json.dumps(input or {})}
-        return await self.api.create(INSTANCES, {"metadata": metadata, "spec": spec})
+        body = {"apiVersion": INSTANCES.api_version, "kind": INSTANCES.kind, "metadata": metadata, "spec": spec}
+        if not applied:
+            return await self.api.create(INSTANCES, body)
+        path, headers = INSTANCES.path(self.ns.name, metadata["name"]), {"Content-Type": "application/apply-patch+yaml"}
+        return json.loads(await self.api.request("PATCH", path, body, {"fieldManager": "bench"}, headers))
 
-    async def run(self, definition, input=None):
-        name = (await self.create(definition, input))["metadata"]["name"]
+    async def run(self, definition, input=None, *, applied=False):
+        name = (await self.create(definition, input, applied=applied))["metadata"]["name"]
         try:
-            return (await asyncio.wait_for(self.completion(name), 600))[1]
+            return (await asyncio.wait_for(self.completion(name), 300))[1]
         except TimeoutError:
             raise SystemExit(f"{name} did not complete: {self.ns.status(name)}") from None
 
@@ -105,6 +109,13 @@ class Bench:
             if sample.labels["verb"] in _WRITES
             and (sample.labels["group"] == "sluice.dev" or sample.labels["resource"] in _WRITTEN)
         )
+
+    async def settled_writes(self, quiet=1):
+        """The count, once it has stood for that many seconds: some writes, such as Events, trail a run."""
+        count = None
+        while count != (count := await self.writes()):
+            await asyncio.sleep(quiet)
+        return count
 
 
 async def timed(work):

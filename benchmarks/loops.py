@@ -2,7 +2,7 @@
 
 import json
 
-from benchmarks.bench import ratios, timed
+from benchmarks.bench import ROUNDS, ratios, timed
 from e2e.queues import QUEUE, Workers, declare_queue
 from sluice.local.files import Bundle
 from sluice.local.runner import Runner
@@ -56,7 +56,7 @@ async def growth(bench):
     declare_queue(bench.ns)
     Workers(bench.ns, HANDLERS)
     bench.define("loop", json.dumps(document | {"output": {"from": "${ .spans }"}}))
-    spans = [(await bench.run("loop", {"items": [*range(1001 + WINDOW)]}))["output"] for _ in range(3)]
+    spans = [(await bench.run("loop", {"items": [*range(1001 + WINDOW)]}))["output"] for _ in range(ROUNDS)]
     early, late = ([span[index] / WINDOW * 1000 for span in spans] for index in (0, 1))
     return {"step_10_ms": early, "step_1000_ms": late, "step_cost_growth": ratios(late, early)}
 
@@ -74,6 +74,10 @@ async def inline(_):
     samples = {}
     for dialect, source in INLINE.items():
         await run(source, 10)
-        small, large = [[await timed(run(source, count))] for count in (10_000, 100_000)]
+        small, large = [], []
+        for _ in range(ROUNDS):
+            # Ten small loops, so that both sides are timed for about as long.
+            small.append(sum([await timed(run(source, 10_000)) for _ in range(10)]) / 10)
+            large.append(await timed(run(source, 100_000)))
         samples |= {f"inline_{dialect}_100k_s": large, f"inline_{dialect}_100k_vs_10k": ratios(large, small)}
     return samples

@@ -7,13 +7,17 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.bench import each, percentile, timed
+import aiohttp
+
+from benchmarks.bench import ROUNDS, each, percentile, timed
 from e2e.harness import Operator, manifest
 from e2e.queues import declare_queue, pulse, task
+from sluice.controller.core import RESYNC
 from sluice.kube.api import DEFINITIONS, INSTANCES, ApiError
 from sluice.values.times import parse_time
 
-WAITING, TIMERS, IDLE_SECONDS = 10_000, 1000, 10
+WAITING, TIMERS = 10_000, 1000
+PROBE_PORT = 8080
 SIGNAL = {"name": "go", "payloadVersion": "1", "correlation": "c", "payload": {}}
 
 
@@ -26,7 +30,7 @@ async def admission(bench):
         body = manifest("WorkflowDefinition", "large", {"source": source})
         return await timed(bench.api.request("POST", DEFINITIONS.path(bench.ns.name), body, {"dryRun": "All"})) * 1000
 
-    rounds = [[await admit(round * 100 + number) for number in range(100)] for round in range(3)]
+    rounds = [[await admit(round * 100 + number) for number in range(100)] for round in range(ROUNDS)]
     return {
         "admission_ms": [ms for times in rounds for ms in times],
         "admission_p99_ms": [percentile(t, 0.99) for t in rounds],
@@ -70,11 +74,17 @@ def _rss_mb(process):
     return int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-async def _quiet(bench):
-    count = None
-    while count != (count := await bench.writes()):
-        await asyncio.sleep(3)
-    return count
+async def _idle(pod):
+    """Percent of a core, and memory every 30 s. It spans one resync, and scrapes the metrics as Prometheus would."""
+    process, rss = _process(pod), []
+    before, began = _cpu_seconds(process), time.monotonic()
+    async with aiohttp.ClientSession(raise_for_status=True) as session:
+        while time.monotonic() - began < RESYNC:
+            async with session.get(f"http://{pod['status']['podIP']}:{PROBE_PORT}/metrics") as response:
+                await response.read()
+            await asyncio.sleep(30)
+            rss.append(_rss_mb(process))
+    return (_cpu_seconds(process) - before) / (time.monotonic() - began) * 100, rss
 
 
 async def _restart(bench, operator, name):
@@ -95,25 +105,21 @@ async def waiting(bench):
     signal = {"name": "go", "payload_version": "1", "correlation": correlation, "payload_type": {"kind": "JSON"}}
     bench.define("wait", pulse({"key": "approval", "kind": "SIGNAL", "signal": signal | {"timeout_ms": 3_600_000}}))
     await each(range(WAITING), lambda _: bench.create("wait", {"order": "A-1001", "amount": 12}), 16)
-    await _quiet(bench)
+    await bench.settled_writes(3)
     found = await bench.api.list(INSTANCES, bench.ns.name, fields={"status.phase": "Waiting"}, metadata_only=True)
     if len(found) != WAITING:
         raise SystemExit(f"Only {len(found)} instances wait")
     operator = Operator()
-    process, writes, cpu, rss, restarts = _process(operator.leader()), await _quiet(bench), [], [], []
-    for _ in range(3):
-        before = _cpu_seconds(process)
-        await asyncio.sleep(IDLE_SECONDS)
-        cpu.append((_cpu_seconds(process) - before) / IDLE_SECONDS * 100)
-        rss.append(_rss_mb(process))
+    writes, restarts = await bench.settled_writes(3), []
+    cpu, rss = await _idle(operator.leader())
     idle_writes = await bench.writes() - writes
     # The last in a list, and so the last that a restart gets to.
-    for instance in found[-2:]:
+    for instance in found[-ROUNDS:]:
         restarts.append(await _restart(bench, operator, instance["metadata"]["name"]))
         operator.wait_until_ready()
     return {
         "waiting_10k_rss_mb": rss,
-        "waiting_10k_cpu_percent": cpu,
+        "waiting_10k_cpu_percent": [cpu],
         "waiting_10k_writes": [idle_writes],
         "restart_10k_s": restarts,
         "restarted_10k_rss_mb": [_rss_mb(_process(operator.leader()))],
