@@ -26,7 +26,12 @@ async def echo(payload, task):
 
 async def _alone(run):
     """Milliseconds for a step: the median of some lone runs, after two to warm up."""
-    return statistics.median([await timed(run()) / STEPS * 1000 for _ in range(2 + ALONE_RUNS)][2:])
+    times = []
+    for _ in range(2 + ALONE_RUNS):
+        # A run is not alone while the one before is still being cleaned up.
+        await asyncio.sleep(0.3)
+        times.append(await timed(run()) / STEPS * 1000)
+    return statistics.median(times[2:])
 
 
 async def _crowd(run):
@@ -38,7 +43,7 @@ async def _mid_run_status(bench):
     statuses = bench.watch(INSTANCES)
     run = asyncio.create_task(bench.run("chain", PAYLOAD))
     async for instance in statuses:
-        if len(instance["status"].get("steps", ())) == STEPS // 2 and instance["status"]["phase"] == "Running":
+        if instance["status"].get("steps", [{}])[-1].get("task") == f"step{STEPS // 2 - 1}":
             await statuses.aclose()
             await run
             return instance["status"]

@@ -16,7 +16,8 @@ from sluice.values.times import format_time
 
 _OUTPUT = 8 * limits.KIB
 _WAITS = 32
-_STEPS = 5
+# The API server pays for each field on every write: each step here adds about 5% to a commit.
+_STEPS = 3
 _STEP_FIELDS = ("task", "status", "startedAt", "completedAt", "attempts")
 _COMMANDS = 8
 _WHOLE = 60 * limits.KIB
