@@ -11,10 +11,9 @@ import time
 from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.harness import PREFIX, Namespace, kubectl
-from sluice.console.session import Session
-from sluice.console.watching import changes
 from sluice.kube.api import INSTANCES
 from sluice.kube.client import Client
+from sluice.kube.watching import changes
 
 ROUNDS = 3
 _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
@@ -63,7 +62,7 @@ class Bench:
 
     async def watch(self, resource, fields=""):
         """Yields each object as it is now, and again when it changes."""
-        async with contextlib.aclosing(changes(Session(self.api, self.ns.name), resource, fields=fields)) as stream:
+        async with contextlib.aclosing(changes(self.api, resource, self.ns.name, fields=fields)) as stream:
             async for change in stream:
                 if change.type == "put":
                     yield change.obj

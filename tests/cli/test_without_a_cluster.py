@@ -15,11 +15,11 @@ from typer.testing import CliRunner
 from sluice.cli.main import build
 from sluice.console.errors import explain
 from sluice.console.session import Session
-from sluice.console.watching import changes
 from sluice.console.yamltext import as_yaml
 from sluice.dialects.reading import read
 from sluice.kube.api import INSTANCES, ApiError
 from sluice.kube.client import Client
+from sluice.kube.watching import changes
 from sluice.ui.server import serving
 from sluice.values import codec
 from tests.support import ROOT
@@ -128,7 +128,7 @@ async def test_a_watch_resumes_from_its_last_version_and_lists_again_when_that_i
         asked.append(request.query.get("resourceVersion"))
         return web.Response(text=json.dumps(events.pop(0) if "watch" in request.query else NOTHING) + "\n")
 
-    async with session_with(server) as session, contextlib.aclosing(changes(session, INSTANCES)) as stream:
+    async with session_with(server) as session, contextlib.aclosing(changes(session.api, INSTANCES, None)) as stream:
         seen = [(await anext(stream)).type for _ in range(5)]
     assert (seen, asked) == (["listing", "listed", "put", "listing", "listed"], [None, "1", "7", None])
 

@@ -20,6 +20,7 @@ from sluice.engine.program import Task
 from sluice.executors.jobs.manifests import CONTAINER
 from sluice.kube.api import PODS, ApiError
 from sluice.kube.objects import Object, key_of, label_of
+from sluice.kube.watching import changes
 from sluice.resources import names
 from sluice.values import codec
 
@@ -94,9 +95,9 @@ class _Copier:
             stream.cancel()
 
     async def _discover(self, instance: Object) -> None:
-        changes = watching.changes(self._session, PODS, labels=_selector(instance, self._task))
-        async with contextlib.aclosing(changes):
-            async for change in changes:
+        stream = changes(self._session.api, PODS, self._session.scope, labels=_selector(instance, self._task))
+        async with contextlib.aclosing(stream):
+            async for change in stream:
                 if change.type == "put":
                     self._attach(change.obj, follow=True)
 

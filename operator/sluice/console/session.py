@@ -5,11 +5,10 @@ import contextlib
 import logging
 import re
 import shlex
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import msgspec
 import yaml
 from kubernetes.aio.config import ConfigException
 
@@ -21,7 +20,6 @@ from sluice.kube.objects import Object
 from sluice.kube.revisions import Revisions
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
-_PAGE = 500
 
 
 def checked_name(name: str, what: str = "name") -> str:
@@ -55,18 +53,9 @@ class Session:
     def revisions(self) -> Revisions:
         return Revisions(self.api)
 
-    async def pages(self, resource: Resource, query: Mapping[str, str]) -> AsyncIterator[Object]:
-        query = {**query, "limit": str(_PAGE)}
-        while True:
-            page = msgspec.json.decode(await self.api.request("GET", resource.path(self.scope), query=query))
-            yield page
-            if not page["metadata"].get("continue"):
-                return
-            query["continue"] = page["metadata"]["continue"]
-
     async def list(self, resource: Resource, labels: str | None = None, fields: str = "") -> builtins.list[Object]:
         """Oldest first. The selectors are written as kubectl takes them."""
-        pages = self.pages(resource, {"labelSelector": labels or "", "fieldSelector": fields})
+        pages = self.api.pages(resource, self.scope, {"labelSelector": labels or "", "fieldSelector": fields})
         found = [item async for page in pages for item in page["items"] or ()]
         return sorted(found, key=lambda obj: obj["metadata"]["creationTimestamp"])
 

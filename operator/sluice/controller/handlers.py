@@ -1,7 +1,7 @@
 """All that kopf is used for: watches and admission.
 
 Its change handlers, timers and daemons patch unconditionally, add finalizers and copy the spec into annotations, none
-of which suits a state machine. So an event only updates a cache, which marks its object dirty.
+of which suits a state machine.
 """
 
 import logging
@@ -10,13 +10,11 @@ from typing import Any
 import kopf
 
 from sluice.controller import admission as decisions
-from sluice.controller import metrics
+from sluice.controller import metrics, watches
 from sluice.controller.core import Controller
 from sluice.controller.feature import Admission
 from sluice.kube.api import ApiError
-from sluice.kube.cache import Cache
 from sluice.kube.client import in_cluster
-from sluice.resources import names
 from sluice.resources.base import GROUP, VERSION
 from sluice.resources.crds import kinds
 
@@ -54,27 +52,9 @@ def configure(controller: Controller) -> tuple[kopf.OperatorRegistry, kopf.Opera
     def login(**arguments: Any) -> kopf.ConnectionInfo | None:
         return (kopf.login_with_service_account if in_cluster() else kopf.login_via_client)(**arguments)
 
-    for cache in controller.caches:
-        _watch(controller, cache, registry, settings)
+    watches.register(controller, registry, settings)
     _admission(controller, registry)
     return registry, settings
-
-
-def _watch(
-    controller: Controller, cache: Cache, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings
-) -> None:
-    group, _, version = cache.resource.api_version.rpartition("/")
-    shard = "" if cache.shard is None else f"{names.SHARD}={cache.shard}" if cache.shard else f"!{names.SHARD}"
-    if selector := ",".join(filter(None, [cache.selector, shard])):
-        settings.watching.label_selectors[group, version, cache.resource.plural] = selector
-
-    @kopf.on.event(group, version, cache.resource.plural, id=cache.resource.plural, registry=registry)
-    async def observe(event: Any, **_: Any) -> None:
-        if controller.wants(event["object"]):
-            try:
-                cache.observe(event["object"], gone=event["type"] == "DELETED")
-            except Exception:
-                log.exception("Could not take an event on %s", cache.resource.plural)
 
 
 def _admission(controller: Controller, registry: kopf.OperatorRegistry) -> None:

@@ -20,7 +20,7 @@ from aiohttp import web
 from pythonjsonlogger.json import JsonFormatter
 
 from sluice import __version__
-from sluice.controller import handlers
+from sluice.controller import handlers, watches
 from sluice.controller.census import Census
 from sluice.controller.certificates import Certificates, IssuedCertificates
 from sluice.controller.core import Controller
@@ -78,7 +78,7 @@ async def _run(settings: Settings) -> None:
         registry, kopf_settings = handlers.configure(controller)
         kopf_settings.admission.server = webhook.serve
         namespaces, finished = settings.named_namespaces, asyncio.Event()
-        tasks = await kopf.spawn_tasks(
+        kopf_tasks = await kopf.spawn_tasks(
             registry=registry,
             settings=kopf_settings,
             clusterwide=not namespaces,
@@ -86,6 +86,7 @@ async def _run(settings: Settings) -> None:
             standalone=True,
             stop_flag=finished,
         )
+        tasks = [*kopf_tasks, asyncio.create_task(watches.watch_instances(controller), name="watch of instances")]
         # kopf has just taken the signals, and would end the watches and the webhook before the drain.
         _stop_on_signals(stopping)
         log.info("Sluice %s has started", __version__)
@@ -123,7 +124,7 @@ async def _first_failure(tasks: Collection[asyncio.Task[Any]]) -> None:
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     task = done.pop()
     task.result()
-    raise RuntimeError(f"kopf's {task.get_name()} has ended")
+    raise RuntimeError(f"The task {task.get_name()!r} has ended")
 
 
 async def _live(controller: Controller, election: Election, webhook: Webhook, stopping: asyncio.Event) -> None:

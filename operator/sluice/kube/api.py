@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -90,14 +90,22 @@ class Api(ABC):
     ) -> builtins.list[Object]:
         """A consistent list."""
         selectors = {"labelSelector": labels, "fieldSelector": fields}
-        query = {name: _selector(terms) for name, terms in selectors.items() if terms} | {"limit": str(_PAGE)}
+        query = {name: _selector(terms) for name, terms in selectors.items() if terms}
         headers = {"Accept": _METADATA_ONLY} if metadata_only else None
-        items: builtins.list[Object] = []
+        return [item async for page in self.pages(resource, namespace, query, headers) for item in page["items"] or ()]
+
+    async def pages(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        query: Mapping[str, str],
+        headers: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[Object]:
+        query = {**query, "limit": str(_PAGE)}
         while True:
-            page = await self._json("GET", resource.path(namespace), query=query, headers=headers)
-            items += page["items"] or ()
+            yield (page := await self._json("GET", resource.path(namespace), query=query, headers=headers))
             if not page["metadata"].get("continue"):
-                return items
+                return
             query["continue"] = page["metadata"]["continue"]
 
     async def create(self, resource: Resource, body: Object) -> Object:

@@ -30,8 +30,9 @@ class Client(Api):
         self._client.user_agent = f"sluice/{__version__}"
 
     @classmethod
-    async def connect(cls, context: str | None = None) -> Self:
-        configuration = client.Configuration()
+    async def connect(cls, context: str | None = None, *, connections: int = 100) -> Self:
+        """`connections` is the most that are open at once, or 0 for no limit."""
+        configuration = client.Configuration(connection_pool_maxsize=connections)
         if in_cluster() and context is None:
             config.load_incluster_config(configuration)
             # Otherwise each request looks for a proxy and a .netrc, in a thread.

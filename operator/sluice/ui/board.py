@@ -8,10 +8,10 @@ from collections.abc import AsyncGenerator, Callable
 from sluice.console.errors import explain
 from sluice.console.reading import message_of, phase_of
 from sluice.console.session import Session
-from sluice.console.watching import changes
 from sluice.kube.api import DEFINITIONS, INSTANCES, ApiError, Resource
 from sluice.kube.healing import PROPOSALS
 from sluice.kube.objects import Object, condition, key_of
+from sluice.kube.watching import changes
 
 _BATCH_SECONDS = 0.2
 _RETRY_SECONDS = 10
@@ -78,9 +78,10 @@ class Board:
     async def _watch(self, table: str) -> None:
         resource, summarise = _TABLES[table]
         unseen: set[str] = set()
-        stream = changes(self._session, resource, labels=self._selector if resource is INSTANCES else None)
+        labels = self._selector if resource is INSTANCES else None
+        stream = changes(self._session.api, resource, self._session.scope, labels=labels)
         async with contextlib.aclosing(stream):
-            async for type, obj, trouble in stream:
+            async for type, obj, error in stream:
                 if type == "listing":
                     unseen = set(self._rows[table])
                 elif type == "listed":
@@ -88,7 +89,7 @@ class Board:
                         self._set(table, id, None)
                     self._report(table, listed=True, trouble="")
                 elif type in ("lost", "back"):
-                    self._report(table, trouble=trouble)
+                    self._report(table, trouble=explain(error) if error else "")
                 else:
                     (namespace, name), metadata = key_of(obj), obj["metadata"]
                     unseen.discard(id := f"{namespace}/{name}")

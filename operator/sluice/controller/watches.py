@@ -1,0 +1,74 @@
+"""Keeps the caches up to date. An event only updates a cache, which marks its object dirty."""
+
+import asyncio
+import logging
+from typing import Any
+
+import kopf
+
+from sluice.controller.core import Controller
+from sluice.kube.api import ApiError
+from sluice.kube.cache import Cache
+from sluice.kube.client import Client
+from sluice.kube.objects import Object
+from sluice.kube.watching import changes
+from sluice.resources import names
+
+log = logging.getLogger(__name__)
+
+
+def register(controller: Controller, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
+    """Has kopf watch everything but the instances."""
+    for cache in controller.caches:
+        if cache is not controller.instances:
+            _register(controller, cache, registry, settings)
+
+
+def _register(
+    controller: Controller, cache: Cache, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings
+) -> None:
+    group, _, version = cache.resource.api_version.rpartition("/")
+    if selector := _selector(cache):
+        settings.watching.label_selectors[group, version, cache.resource.plural] = selector
+
+    @kopf.on.event(group, version, cache.resource.plural, id=cache.resource.plural, registry=registry)
+    async def observe(event: Any, **_: Any) -> None:
+        _observe(controller, cache, event["object"], gone=event["type"] == "DELETED")
+
+
+async def watch_instances(controller: Controller) -> None:
+    """Every commit comes back to every replica, and kopf's work on each event would be a tenth of a step's cost."""
+    # A watch holds its connection, so these come from no pool that a reconcile could wait for.
+    client = await Client.connect(connections=0)
+    try:
+        async with asyncio.TaskGroup() as group:
+            for namespace in controller.settings.named_namespaces or [""]:
+                group.create_task(_watch(controller, controller.instances, client, namespace or None))
+    finally:
+        await client.close()
+
+
+async def _watch(controller: Controller, cache: Cache, client: Client, namespace: str | None) -> None:
+    while True:
+        try:
+            async for change in changes(client, cache.resource, namespace, labels=_selector(cache)):
+                if change.obj:
+                    _observe(controller, cache, change.obj, gone=change.type == "gone")
+                elif change.error:
+                    log.warning("The watch of %s is down: %s", cache.resource.plural, change.error)
+        except ApiError as error:
+            log.error("The watch of %s was refused: %s", cache.resource.plural, error)
+            await asyncio.sleep(2)
+
+
+def _selector(cache: Cache) -> str:
+    shard = "" if cache.shard is None else f"{names.SHARD}={cache.shard}" if cache.shard else f"!{names.SHARD}"
+    return ",".join(filter(None, [cache.selector, shard]))
+
+
+def _observe(controller: Controller, cache: Cache, obj: Object, *, gone: bool) -> None:
+    if controller.wants(obj):
+        try:
+            cache.observe(obj, gone=gone)
+        except Exception:
+            log.exception("Could not take an event on %s", cache.resource.plural)

@@ -1,0 +1,80 @@
+"""A list, then a watch that resumes where it was dropped, and lists again once that place is too old."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Literal, NamedTuple
+
+import aiohttp
+import msgspec
+
+from sluice.kube.api import ApiError, Resource
+from sluice.kube.client import Client
+from sluice.kube.objects import Object
+
+_WATCH_SECONDS = 120
+# The server ends each watch in time, so a longer silence is a connection that died unnoticed.
+_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=_WATCH_SECONDS + 15)
+_LONGEST_PAUSE = 2
+
+
+class Change(NamedTuple):
+    # The puts between "listing" and "listed" are everything that there is. "lost" lasts until "back".
+    type: Literal["listing", "listed", "put", "gone", "lost", "back"]
+    obj: Object
+    error: ApiError | None = None
+
+
+async def changes(
+    api: Client,
+    resource: Resource,
+    namespace: str | None,
+    *,
+    labels: str | None = None,
+    fields: str = "",
+    since: str = "",
+) -> AsyncGenerator[Change]:
+    """Raises ApiError only for what waiting cannot mend."""
+    query, failures = {"labelSelector": labels or "", "fieldSelector": fields}, 0
+    while True:
+        try:
+            if not since:
+                yield Change("listing", {})
+                async for page in api.pages(resource, namespace, query):
+                    for obj in page["items"] or ():
+                        yield Change("put", obj)
+                since = page["metadata"]["resourceVersion"]
+                yield Change("listed", {})
+            watch = {"watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+            response = await api.open(
+                "GET", resource.path(namespace), query=query | watch | {"resourceVersion": since}, timeout=_TIMEOUT
+            )
+            async with response, contextlib.aclosing(_events(response)) as events:
+                if failures:
+                    yield Change("back", {})
+                failures = 0
+                async for type, obj in events:
+                    since = obj["metadata"]["resourceVersion"]
+                    if type != "BOOKMARK":
+                        yield Change("gone" if type == "DELETED" else "put", obj)
+        except ApiError as error:
+            if error.status == 410:
+                since = ""
+            elif error.transient:
+                failures += 1
+                yield Change("lost", {}, error)
+            else:
+                raise
+        await asyncio.sleep(min(0.1 * 2 ** min(failures, 10), _LONGEST_PAUSE))
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[tuple[str, Object]]:
+    """Ends quietly if the connection drops: the next request finds out whether the server is gone."""
+    with contextlib.suppress(aiohttp.ClientError, OSError):
+        rest = b""
+        async for chunk in response.content.iter_any():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for event in map(msgspec.json.decode, filter(None, lines)):
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                yield event["type"], event["object"]
