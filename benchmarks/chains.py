@@ -6,6 +6,7 @@ import statistics
 
 from benchmarks.bench import ROUNDS, each, ratios, timed
 from benchmarks.peer import STEPS, temporal
+from benchmarks.processes import cpu_seconds_by_party
 from e2e.queues import Workers, declare_queue, pulse, task
 from sluice.kube.api import INSTANCES, JOBS
 from sluice.resources import names
@@ -50,7 +51,7 @@ async def _mid_run_status(bench):
 
 
 async def _write_floor(bench, status):
-    """Conditional status writes, on instances of a shard that no operator serves."""
+    """Conditional status writes, on instances of a shard that no operator serves: one at a time, and in a crowd."""
     objects = [await bench.create("chain", PAYLOAD, labels={names.SHARD: "nobody"}) for _ in range(AT_ONCE)]
 
     # As admission does for the instances that are served.
@@ -63,7 +64,8 @@ async def _write_floor(bench, status):
             changed = status | {"runId": objects[index]["metadata"]["resourceVersion"].zfill(36)}
             objects[index] = await bench.api.replace_status(INSTANCES, objects[index], changed)
 
-    return AT_ONCE * STEPS / await timed(each(range(AT_ONCE), write, AT_ONCE))
+    alone = statistics.median([await timed(write(index)) / STEPS * 1000 for index in range(ALONE_RUNS)])
+    return alone, AT_ONCE * STEPS / await timed(each(range(AT_ONCE), write, AT_ONCE))
 
 
 async def _sluice(bench, applied):
@@ -71,8 +73,9 @@ async def _sluice(bench, applied):
         return bench.run("chain", PAYLOAD, applied=applied)
 
     alone, before = await _alone(run), await bench.settled_writes()
-    crowd = await _crowd(run)
-    return alone, crowd, (await bench.settled_writes() - before) / (AT_ONCE * STEPS)
+    used, crowd = cpu_seconds_by_party(), await _crowd(run)
+    cpu = {party: (now - used[party]) * 1000 / (AT_ONCE * STEPS) for party, now in cpu_seconds_by_party().items()}
+    return alone, crowd, (await bench.settled_writes() - before) / (AT_ONCE * STEPS), cpu
 
 
 async def _peer():
@@ -87,10 +90,10 @@ async def queues(bench):
     bench.define("chain", pulse(*(task(f"step{n}", "echo") for n in range(STEPS))))
     status, rounds = await _mid_run_status(bench), []
     for _ in range(ROUNDS):
-        floor = await _write_floor(bench, status)
-        alone, crowd, writes = await _sluice(bench, applied=False)
+        write_ms, floor = await _write_floor(bench, status)
+        alone, crowd, writes, cpu = await _sluice(bench, applied=False)
         peer_alone, peer_crowd = await _peer()
-        applied_alone, applied_crowd, _ = await _sluice(bench, applied=True)
+        applied_alone, applied_crowd, *_ = await _sluice(bench, applied=True)
         rounds.append(
             {
                 "step_ms": alone,
@@ -100,9 +103,11 @@ async def queues(bench):
                 "temporal_steps_per_s": peer_crowd,
                 "throughput_vs_temporal": crowd / peer_crowd,
                 "status_bytes": len(json.dumps(status)),
+                "floor_write_ms": write_ms,
                 "floor_writes_per_s": floor,
                 "throughput_vs_write_floor": crowd / floor,
                 "writes_per_step": writes,
+                **{f"cpu_ms_per_step_{party}": ms for party, ms in sorted(cpu.items())},
                 "applied_step_ms": applied_alone,
                 "applied_latency_vs_temporal": applied_alone / peer_alone,
                 "applied_steps_per_s": applied_crowd,

@@ -2,14 +2,12 @@
 
 import asyncio
 import json
-import os
-import subprocess
 import time
-from pathlib import Path
 
 import aiohttp
 
 from benchmarks.bench import ROUNDS, each, percentile, timed
+from benchmarks.processes import cpu_seconds, process_of, rss_mb
 from e2e.harness import Operator, manifest
 from e2e.queues import declare_queue, pulse, task
 from sluice.controller.core import RESYNC
@@ -58,33 +56,17 @@ async def timers(bench):
     return {"timer_late_ms": late, "timer_p99_late_ms": [percentile(late, 0.99)]}
 
 
-def _process(pod):
-    """The pod's process, which the Docker-free cluster lets us see."""
-    id = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
-    tasks = subprocess.run(["ctr", "-n", "k8s.io", "tasks", "list"], capture_output=True, text=True, check=True).stdout
-    return Path("/proc", next(line.split()[1] for line in tasks.splitlines() if line.startswith(id)))
-
-
-def _cpu_seconds(process):
-    fields = (process / "stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def _rss_mb(process):
-    return int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
 async def _idle(pod):
     """Percent of a core, and memory every 30 s. It spans one resync, and scrapes the metrics as Prometheus would."""
-    process, rss = _process(pod), []
-    before, began = _cpu_seconds(process), time.monotonic()
+    process, rss = process_of(pod), []
+    before, began = cpu_seconds(process), time.monotonic()
     async with aiohttp.ClientSession(raise_for_status=True) as session:
         while time.monotonic() - began < RESYNC:
             async with session.get(f"http://{pod['status']['podIP']}:{PROBE_PORT}/metrics") as response:
                 await response.read()
             await asyncio.sleep(30)
-            rss.append(_rss_mb(process))
-    return (_cpu_seconds(process) - before) / (time.monotonic() - began) * 100, rss
+            rss.append(rss_mb(process))
+    return (cpu_seconds(process) - before) / (time.monotonic() - began) * 100, rss
 
 
 async def _restart(bench, operator, name):
@@ -122,5 +104,5 @@ async def waiting(bench):
         "waiting_10k_cpu_percent": [cpu],
         "waiting_10k_writes": [idle_writes],
         "restart_10k_s": restarts,
-        "restarted_10k_rss_mb": [_rss_mb(_process(operator.leader()))],
+        "restarted_10k_rss_mb": [rss_mb(process_of(operator.leader()))],
     }
