@@ -55,7 +55,7 @@ data:
     logLevel: "info"
     features:
       queues: {}
-      events: {"endpoint":{"enabled":false,"port":8090,"serviceType":"ClusterIP"},"holdSeconds":3600,"maxHeld":10000,"sink":{"classification":"INTERNAL","taskEvents":false,"url":""}}
+      events: {"endpoint":{"enabled":false,"port":8090,"serviceType":"ClusterIP"},"holdSeconds":3600,"maxHeld":10000,"maxHeldMegabytes":64,"sink":{"classification":"INTERNAL","taskEvents":false,"url":""}}
       retention: {"completed":{"maxAgeSeconds":604800,"maxCount":100},"failed":{"maxAgeSeconds":2592000,"maxCount":100},"instances":"Created","revisionGraceSeconds":300}
 
 ---
@@ -385,7 +385,7 @@ spec:
         app.kubernetes.io/instance: sluice
         app.kubernetes.io/version: "0.1.0"
       annotations:
-        sluice.dev/settings: "d4421f24c029f5fb"
+        sluice.dev/settings: "2efdd6586ceea32c"
     spec:
       serviceAccountName: sluice
       enableServiceLinks: false

@@ -117,8 +117,10 @@ events:
     serviceType: ClusterIP
   # How long an event waits for a step to take it, and how long a redelivery is recognised.
   holdSeconds: 3600
-  # The most events that one namespace may have on hold before the endpoint answers 429.
+  # Past either of these, the endpoint answers 429 and emitted events wait: the events that one namespace has on hold,
+  # and their size in all namespaces, of which one may use half. Each replica needs several times that size in memory.
   maxHeld: 10000
+  maxHeldMegabytes: 64
   sink:
     # Gets the emitted and lifecycle events of every namespace that has no sink of its own.
     url: ""

@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from e2e.events import KEY, secret, timestamped
 from sluice.controller.core import Controller
+from sluice.controller.events.store import FullError
 from sluice.controller.features.events import Events
 from sluice.controller.settings import Settings
 from sluice.engine.filters import envelope
@@ -168,3 +169,20 @@ async def test_a_bad_event_is_refused_with_the_cause(endpoint, type, body, statu
     data = body if isinstance(body, bytes) else json.dumps(body)
     assert await endpoint.post(TOKEN | {"Content-Type": f"application/{type}"}, data) == status
     assert message in endpoint.answer["error"] and not endpoint.held
+
+
+async def test_one_namespace_gets_half_of_the_room_and_expiry_frees_it():
+    store = Controller(Secrets(), Settings(features={"events": {"maxHeldMegabytes": 1}})).feature(Events).store
+
+    async def put(namespace, id):
+        event = CLOUDEVENT | {"id": id, "data": "x" * 300_000}
+        return await store.put(namespace, event, "tester", "PUBLIC", secretive=False, emitted=True)
+
+    assert await put("a", "1") and await put("a", "2") and not await put("a", "2")
+    with pytest.raises(FullError, match="the namespace already has 512 KiB"):
+        await put("a", "3")
+    assert await put("b", "1") and await put("c", "1")
+    with pytest.raises(FullError, match="this installation already has 1 MiB"):
+        await put("d", "1")
+    store.cache.observe(store.cache.all()[0], gone=True)
+    assert await put("a", "3")

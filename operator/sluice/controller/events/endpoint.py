@@ -7,7 +7,7 @@ from aiohttp import web
 
 from sluice.controller.events import requests, webhooks
 from sluice.controller.events.secrets import settings_in
-from sluice.controller.events.store import Store
+from sluice.controller.events.store import FullError, Store
 from sluice.controller.features.trust import Trust
 from sluice.controller.rights import Right
 from sluice.kube.api import INSTANCES, SECRETS, ApiError, Resource
@@ -35,11 +35,10 @@ class _RefusedError(Exception):
 
 
 class Endpoint:
-    def __init__(self, controller: "Controller", store: Store, max_held: int) -> None:
+    def __init__(self, controller: "Controller", store: Store) -> None:
         self._controller = controller
         self._api = controller.api
         self._store = store
-        self._max_held = max_held
         self.app = web.Application(client_max_size=limits.SIGNAL + 1)
         self.app.router.add_post(_NAMESPACE, self._handle)
         self.app.router.add_post(_NAMESPACE + "/{webhook:[a-z0-9][-.a-z0-9]{0,252}}", self._handle)
@@ -49,6 +48,8 @@ class Endpoint:
             return await self._accept(request)
         except _RefusedError as error:
             status, message = error.status, str(error)
+        except FullError as error:
+            status, message = 429, str(error)
         except web.HTTPRequestEntityTooLarge:
             status, message = 413, f"an event is at most {limits.show(limits.SIGNAL)}"
         except ValueError as error:
@@ -77,9 +78,6 @@ class Endpoint:
             codec.encode(event)
         except UnicodeError:
             raise ValueError("the headers must be UTF-8 text") from None
-        new = self._store.secret(namespace, cloudevents.as_signal(event, sender).id) is None
-        if new and self._store.count(namespace) >= self._max_held:
-            raise _RefusedError(429, f"the namespace already has {self._max_held} events on hold")
         taint = highest(taint, event.get(cloudevents.CLASSIFICATION))
         new = await self._store.put(namespace, event, sender, taint, secretive=False, emitted=False)
         return web.json_response({"id": event["id"], "duplicate": not new}, status=202)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from sluice.controller.events import lifecycle
 from sluice.controller.events.listeners import Listeners
 from sluice.controller.events.sink import Sinks, UndeliveredError, cleared
-from sluice.controller.events.store import Store
+from sluice.controller.events.store import FullError, Store
 from sluice.controller.feature import View
 from sluice.engine.emissions import audible, emitted, sender_of
 from sluice.engine.state import State
@@ -135,7 +135,7 @@ class Outbox:
                 if destination == _LISTENERS:
                     return await self._to_listeners(view, event)
                 return await self._to_sink(view, entry, index, event)
-            except (ApiError, UndeliveredError) as error:
+            except (ApiError, FullError, UndeliveredError) as error:
                 if attempt % 20 == 2:
                     self._warn(view, "EventsDelayed", f"Its events are kept until they can be delivered: {error}")
             await asyncio.sleep(min(0.25 * 2 ** min(attempt, 10), _LONGEST_BACKOFF))

@@ -32,4 +32,5 @@ class EventSettings(Model):
     endpoint: EndpointSettings = EndpointSettings()
     hold_seconds: int = Field(default=3600, ge=1)
     max_held: int = Field(default=10000, ge=1)
+    max_held_megabytes: int = Field(default=64, ge=1)
     sink: Sink = Sink()

@@ -7,14 +7,16 @@ and the leader hears of it by a watch.
 import asyncio
 import base64
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from sluice.controller.events.settings import EventSettings
 from sluice.engine.audience import Notice
 from sluice.kube.api import SECRETS, ApiError, persistently
 from sluice.kube.objects import Object, annotations_of, key_of
 from sluice.resources import cloudevents, names
-from sluice.values import codec
+from sluice.values import codec, limits
 from sluice.values.levels import Level, highest
 from sluice.values.times import MINUTE, SECOND
 
@@ -28,15 +30,22 @@ HEARD = "sluice.dev/heard"
 _PREFIX = "sluice-event-"
 
 
+class FullError(Exception):
+    """Until some events expire. The message may be shown."""
+
+
 class Store:
-    def __init__(self, controller: "Controller", hold_seconds: int) -> None:
+    def __init__(self, controller: "Controller", settings: EventSettings) -> None:
         self._controller = controller
-        self._hold = hold_seconds * SECOND
+        self._settings = settings
+        self._hold = settings.hold_seconds * SECOND
         self.cache = controller.watch(SECRETS, selector=f"{LABEL}=true", group_label=LABEL)
         self.cache.subscribers.append(self._on_change)
         # Called with the namespace and each new event.
         self.subscribers: list[Callable[[str, Notice], None]] = []
         self._notices: dict[str, dict[str, Notice]] = {}
+        # By namespace.
+        self._bytes: Counter[str] = Counter()
         self._last = 0
 
     async def load(self) -> None:
@@ -45,9 +54,6 @@ class Store:
         for secret in await persistently(lambda: api.list(SECRETS, None, {LABEL: "true"})):
             if self._controller.wants(secret):
                 self.cache.observe(secret)
-
-    def count(self, namespace: str) -> int:
-        return len(self._notices.get(namespace, ()))
 
     def notices(self, namespace: str) -> list[Notice]:
         """Oldest first."""
@@ -59,8 +65,10 @@ class Store:
     async def put(
         self, namespace: str, event: Mapping[str, Any], sender: str, taint: Level, *, secretive: bool, emitted: bool
     ) -> bool:
-        """Returns whether it is new. Raises ValueError for an event that could not be delivered, and ApiError."""
+        """Returns whether it is new. Raises FullError, ApiError, or ValueError if it could not be delivered."""
         signal = cloudevents.as_signal(event, sender)
+        if self.secret(namespace, signal.id) is None:
+            self._check_room(namespace)
         facts = {"sender": sender, "taint": taint, "secretive": secretive, "emitted": emitted}
         # The time orders the events, so no two get the same.
         self._last = max(self._last + 1, self._controller.clock())
@@ -73,6 +81,17 @@ class Store:
         if created:
             self.cache.observe(created)
         return created is not None
+
+    def _check_room(self, namespace: str) -> None:
+        """Every replica has every event in memory, and one that ran out of it could not start again."""
+        most, room = self._settings.max_held, self._settings.max_held_megabytes * limits.MIB
+        if len(self._notices.get(namespace, ())) >= most:
+            raise FullError(f"the namespace already has {most} events on hold")
+        # Half, so that one namespace leaves room for the others.
+        if self._bytes[namespace] >= room // 2:
+            raise FullError(f"the namespace already has {limits.show(room // 2)} of events on hold")
+        if self._bytes.total() >= room:
+            raise FullError(f"this installation already has {limits.show(room)} of events on hold")
 
     async def mark(self, namespace: str, id: str, annotation: str, value: str = "true") -> None:
         patch = {"metadata": {"annotations": {annotation: value}}}
@@ -88,13 +107,15 @@ class Store:
             return
         notices = self._notices.setdefault(namespace, {})
         if gone:
-            notices.pop(name, None)
+            if notices.pop(name, None):
+                self._bytes[namespace] -= _size(secret)
             if not notices:
-                del self._notices[namespace]
+                del self._notices[namespace], self._bytes[namespace]
         elif name in notices:
             notices[name].heard = HEARD in annotations_of(secret)
         elif notice := _read(secret):
             notices[name] = notice
+            self._bytes[namespace] += _size(secret)
             for subscriber in self.subscribers:
                 subscriber(namespace, notice)
 
@@ -109,6 +130,10 @@ class Store:
                         await self._controller.api.delete(SECRETS, namespace, name, uid=secret["metadata"]["uid"])
                         self.cache.observe(secret, gone=True)
             await asyncio.sleep(min(self._hold, MINUTE) / SECOND)
+
+
+def _size(secret: Object) -> int:
+    return len(secret.get("data", {}).get("record", "")) * 3 // 4
 
 
 def _read(secret: Object) -> Notice | None:

@@ -28,8 +28,8 @@ class Events(Feature):
     def __init__(self, controller: "Controller") -> None:
         super().__init__(controller)
         self._settings = settings = EventSettings.model_validate(controller.settings.features.get("events", {}))
-        self.store = Store(controller, settings.hold_seconds)
-        self.endpoint = Endpoint(controller, self.store, settings.max_held)
+        self.store = Store(controller, settings)
+        self.endpoint = Endpoint(controller, self.store)
         self._router = Router(controller, self.store)
         self._listeners = Listeners(controller)
         self._outbox = Outbox(controller, self.store, self._listeners, Sinks(controller, self.store, settings.sink))
