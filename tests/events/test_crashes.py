@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 from collections import Counter
+from typing import ClassVar
 
 import pytest
 
@@ -25,6 +26,8 @@ QUICK = "- a: {set: {a: 1}}"
 class Life(Api):
     """One operator process."""
 
+    features: ClassVar = {}
+
     def __init__(self, cluster):
         self.cluster, self.dead = cluster, False
 
@@ -33,7 +36,7 @@ class Life(Api):
 
         loop = asyncio.get_running_loop()
         env = Environment(loop.wall, loop.time, lambda: f"{next(cluster.nonces):010x}", offload)
-        self.controller = Controller(self, Settings(), env)
+        self.controller = Controller(self, Settings(features=self.features), env)
 
     def observe(self, plural, obj, gone):
         for cache in () if self.dead else self.controller.caches:
@@ -174,18 +177,76 @@ def test_emitted_events_reach_each_listener_once_and_the_sink_in_order(monkeypat
         assert not any(instance["metadata"].get("finalizers") for instance in cluster.server.all(INSTANCES))
 
 
-def test_an_event_is_deleted_when_its_hold_ends():
-    async def send(cluster):
-        event = {"specversion": "1.0", "id": "1", "source": "/s", "type": "t"}
+def send(cluster, after, type, data=None):
+    event = {"specversion": "1.0", "id": repr((type, data)), "source": "/s", "type": type, "data": data}
+
+    def put():
         store = cluster.life.controller.feature(Events).store
-        await store.put("default", event, "tester", "PUBLIC", secretive=False, emitted=False)
+        return asyncio.ensure_future(store.put("default", event, "tester", "PUBLIC", secretive=False, emitted=False))
+
+    asyncio.get_running_loop().call_later(after, put)
+
+
+def outputs(cluster):
+    return [output for _, output in cluster.completed.values()]
+
+
+def test_an_event_is_deleted_when_its_hold_ends():
+    for seconds, left in ((3500, 1), (3700, 0)):
+        [cluster] = runs(lambda cluster: send(cluster, 1, "t"), seconds, crashes=False)
+        assert len(cluster.server.all("secrets")) == left
+
+
+def test_a_run_does_not_hear_the_event_that_started_it():
+    def setup(cluster):
+        mine = "{one: {with: {type: t}, correlate: {from: {from: .source, expect: /s}}}}"
+        cluster.define("echo", cncf(f"- hear: {{listen: {{to: {mine}}}}}", f"schedule: {{on: {mine}}}"))
+        send(cluster, 1, "t", 1)
+        send(cluster, 5, "t", 2)
+
+    [cluster] = runs(setup, 10, crashes=False)
+    assert outputs(cluster) == [[2]]
+
+
+def test_the_rest_of_a_group_starts_nothing_when_its_first_event_has_expired():
+    def setup(cluster):
+        cluster.define("batch", cncf("- a: {set: '${ . }'}", "schedule: {on: {any: [], until: '.[-1] == 3'}}"))
+        for after, number in ((1, 1), (400, 2), (401, 3)):
+            send(cluster, after, "t", number)
+        # Once the first is gone, anything that comes has the trigger look again.
+        send(cluster, 3800, "t", 4)
+
+    for cluster in runs(setup, 3810):
+        assert len(outputs(cluster)) <= 1, cluster.crash_at
+    assert outputs(cluster) == [[1, 2, 3]]
+
+
+def test_an_event_counts_from_the_edit_even_if_nobody_leads_just_then():
+    def setup(cluster):
+        source = cncf("- a: {set: '${ . }'}", "schedule: {on: {any: []}}")
+        cluster.define("late", source, schedule={"suspend": True})
+        resume, later = {"spec": {"schedule": {"suspend": False}}}, asyncio.get_running_loop().call_later
+        send(cluster, 1, "t", "while suspended")
+        later(2, lambda: asyncio.ensure_future(cluster.life.controller.halt()))
+        later(3, cluster.server.patch, "workflowdefinitions", "late", resume)
+        send(cluster, 4, "t", "after the edit")
+        later(15, lambda: asyncio.ensure_future(cluster.life.controller.start()))
+
+    [cluster] = runs(setup, 20, crashes=False)
+    assert outputs(cluster) == [["after the edit"]]
+
+
+def test_emitted_events_wait_in_their_instance_while_the_hold_is_full(monkeypatch):
+    monkeypatch.setattr(Life, "features", {"events": {"maxHeld": 1, "holdSeconds": 10}})
 
     def setup(cluster):
-        asyncio.get_running_loop().call_later(1, lambda: asyncio.ensure_future(send(cluster)))
+        emits = "\n".join(f"- e{n}: {{emit: {{event: {{with: {{type: t, data: {n}}}}}}}}}" for n in (1, 2))
+        cluster.define("listener", cncf("- hear: {listen: {to: {any: [], until: 'length == 2'}}}"), start=True)
+        cluster.define("shop", cncf(emits), start=True)
 
-    for seconds, left in ((3500, 1), (3700, 0)):
-        [cluster] = runs(setup, seconds, crashes=False)
-        assert len(cluster.server.all("secrets")) == left
+    [early], [late] = (runs(setup, seconds, crashes=False) for seconds in (9, 60))
+    assert len(early.server.all("secrets")) == 1 and [1, 2] not in outputs(early)
+    assert [1, 2] in outputs(late)
 
 
 def test_a_parents_older_child_version_and_a_frozen_version_are_not_swept():

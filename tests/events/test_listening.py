@@ -7,7 +7,7 @@ from sluice.engine.state import Box, Signal
 from sluice.resources.cloudevents import as_signal
 from sluice.values import limits
 from tests.pulse import documents as pulse
-from tests.support import Drive, errors_of, run_locally
+from tests.support import T0, Drive, errors_of, run_locally
 
 
 def signal(type, data=None, id=None, **attributes):
@@ -63,6 +63,7 @@ def test_a_correlation_expects_a_value_of_the_run(source):
         ("type: a.b", {"type": "aXb"}, {"type": "a.b"}),
         ("subject: 'a+b?'", {"subject": "c"}, {"subject": "a+b?"}),
         ("data: '${ .heat > 38 }'", {"data": "jq cannot index text"}, {"data": {"heat": 39}}),
+        ("data: '${ .[] == 1 }'", {"data": [2, 3]}, {"data": [1]}),
         ("data: {kind: card}", {"data": {"kind": "cash"}}, {"data": {"kind": "card", "more": 1}}),
         ("data: {ok: true}", {"data": {"ok": 1}}, {"data": {"ok": True}}),
         ("subject: '${ $input.id }'", {"subject": "43"}, {"subject": "42"}),
@@ -105,6 +106,57 @@ def test_branches_that_listen_at_once_each_hear_an_event_and_a_later_step_does_n
     )
     assert run.send(offer("t", 1)).waiting == [("b2", "Signal")]
     assert run.send(offer("t", 2)).output == [[1], [2]]
+
+
+UNTIL_STOP = "{any: [{with: {type: reading}}], until: {one: {with: {type: stop}}}}"
+STOP = "{one: {with: {type: stop}}}"
+
+
+def held(*types):
+    return [Notice(signal=signal(type, at), at=at) for at, type in enumerate(types)]
+
+
+def deliver(run, notices):
+    """As a driver does, with events that were all on hold before it looked."""
+    hearer = Hearer.of(run.program, run.state, 0)
+    while chosen := hearer.select(run.state, notices, T0):
+        hearer.tried.update(offered.signal.id for offered in chosen)
+        hearer = Hearer.of(run.program, run.send(*chosen).state, 0, hearer)
+    return run
+
+
+def test_a_branch_hears_in_order_what_another_has_taken():
+    branches = f"[{{a: {{listen: {{to: {STOP}}}}}}}, {{b: {{listen: {{to: {UNTIL_STOP}}}}}}}]"
+    run = Drive(cncf(f"- both: {{fork: {{branches: {branches}}}}}"))
+    assert deliver(run, held("reading", "reading", "stop")).output == [[2], [0, 1]]
+
+
+def test_a_listen_does_not_begin_with_what_was_left_by_the_one_before():
+    run = Drive(cncf(f"- a: {{listen: {{to: {STOP}}}}}\n- b: {{listen: {{to: {UNTIL_STOP}}}}}"))
+    assert deliver(run, held("stop", "reading", "reading", "stop")).output == [1, 2]
+
+
+def test_a_listen_sees_all_that_came_in_time_before_it_times_out():
+    run = listening("{one: {with: {data: '${ . == 99 }'}}}", "timeout: {after: PT1M}")
+    hearer, notices = Hearer.of(run.program, run.state, 0), held(*"t" * 100)
+    assert len(hearer.select(run.state, notices, T0)) < 100
+    run.now += 120_000
+    assert run.send(*hearer.select(run.state, notices, run.now)).output == [99]
+
+
+def test_an_event_from_before_the_instance_cannot_end_its_wait_without_naming_it():
+    mine = "{with: {type: reading}, correlate: {room: {from: .subject, expect: '7'}}}"
+    run = listening(f"{{any: [{mine}], until: {STOP}}}")
+    hearer = Hearer.of(run.program, run.state, 100)
+    assert hearer.wants(Notice(signal=signal("reading", subject="7"), at=50))
+    assert [hearer.wants(Notice(signal=signal("stop"), at=at)) for at in (50, 150)] == [False, True]
+
+
+def test_what_was_offered_is_forgotten_once_it_has_expired():
+    run = listening("{any: []}")
+    hearer, notices = Hearer.of(run.program, run.state, 0), held("a", "b")
+    hearer.tried.update(notice.signal.id for notice in notices)
+    assert (hearer.select(run.state, notices[1:], T0), hearer.tried) == ([], {notices[1].signal.id})
 
 
 def test_raw_reads_the_data_as_text():
@@ -152,7 +204,7 @@ def test_a_pulse_poll_hears_its_final_signal():
     run = Drive(pulse.text(pulse.workflow(pulse.poll(final_signal=final), output=pulse.ref("p"))))
     run.succeed({"status": "BUSY"})
     notice = Notice(signal=signal("go", {"status": "DONE"}, subject="c", payloadversion="1"), at=1)
-    assert run.send(*Hearer.of(run.program, run.state, 0).select(run.state, [notice])).output == {"status": "DONE"}
+    assert run.send(*Hearer.of(run.program, run.state, 0).select(run.state, [notice], 0)).output == {"status": "DONE"}
 
 
 def test_who_is_woken():
@@ -181,7 +233,7 @@ def test_an_event_whose_id_is_forgotten_is_not_taken_again(monkeypatch):
     notices = [Notice(signal=signal("a", number), at=number) for number in range(300)]
     run.send(*(notice.offer() for notice in notices[:-1]))
     assert run.state.seen.count < 299
-    assert Hearer.of(run.program, run.state, 0).select(run.state, notices) == [notices[-1].offer()]
+    assert Hearer.of(run.program, run.state, 0).select(run.state, notices, 0) == [notices[-1].offer()]
 
 
 def test_a_filter_can_name_the_workflow_that_emits():

@@ -9,6 +9,7 @@ from e2e.events import cncf
 from sluice.controller.schedules.planning import plan
 from sluice.dialects.loading import compile_text
 from sluice.engine.events import Offered
+from sluice.engine.filters import Filter
 from sluice.engine.triggers import schedule_of
 from sluice.resources.cloudevents import as_signal
 from sluice.resources.schedule import Schedule
@@ -129,3 +130,23 @@ def test_a_group_that_is_not_complete_holds_up_no_other():
     filters = ", ".join(f"{{with: {{type: {t}}}, correlate: {{room: {{from: .room}}}}}}" for t in "ab")
     events = [{"type": t, "room": room, "data": t + room} for t, room in ("a1", "a2", "b3", "b2", "a3", "b2")]
     assert fire(f"{{all: [{filters}]}}", *events) == [["a2", "b2"], ["b3", "a3"]]
+
+
+ORDERS = ", ".join(f"{{with: {{type: {t}}}, correlate: {{order: {{from: .data}}}}}}" for t in ("placed", "paid"))
+
+
+@pytest.mark.parametrize(("placed", "paid"), [(7, "7"), ("7", 7), (7, 7.0), (7.0, 7), ({"a": 1}, {"a": 1})])
+def test_a_group_is_found_however_its_key_is_written(placed, paid):
+    events = [{"type": "placed", "data": placed}, {"type": "paid", "data": 8}, {"type": "paid", "data": paid}]
+    assert fire(f"{{all: [{ORDERS}]}}", *events) == [[placed, paid]]
+
+
+@pytest.mark.parametrize(
+    ("on", "firings"), [(f"{{all: [{ORDERS}]}}", [[150, 150]]), ("{any: [], until: {one: {with: {type: never}}}}", [])]
+)
+def test_open_groups_do_not_each_test_every_event(monkeypatch, on, firings):
+    tested, match = [], Filter.match
+    monkeypatch.setattr(Filter, "match", lambda *arguments: tested.append(1) or match(*arguments))
+    events = [*({"type": "placed", "data": order} for order in range(300)), {"type": "paid", "data": 150}]
+    assert fire(on, *events) == firings
+    assert len(tested) < 3 * len(events)

@@ -5,6 +5,7 @@ import zlib
 from typing import TYPE_CHECKING, Any
 
 from sluice.controller.feature import BlockedError, View
+from sluice.engine import offers
 from sluice.engine.advance import start
 from sluice.executors.base import Origin
 from sluice.kube import packs
@@ -34,6 +35,8 @@ async def first_view(controller: "Controller", obj: Object) -> View:
     identity, taint = identify(obj), highest(spec.classification, definition.spec.classification)
     state = start(definition.program, identity, input, controller.clock(), revision=revision, taint=taint)
     state.secretive |= secretive
+    for id in annotations_of(obj).get(names.STARTED_BY, "").split():
+        offers.remember(state, id)
     return View(obj, Origin(identity, definition, spec.definition, revision), state, [])
 
 

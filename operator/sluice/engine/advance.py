@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
-from sluice.engine import history, intake
+from sluice.engine import history, intake, offers
 from sluice.engine.effects import Effect, Perform, Stop, outstanding
 from sluice.engine.events import Event
 from sluice.engine.program import Program, TaskError
@@ -49,6 +49,8 @@ def advance(
     run.state.scale.age()
     for event in events:
         intake.apply(run, event)
+    if run.offers:
+        run.addressed = offers.ears(program, state).keys()
     if run.state.root and not run.state.ending and not run.state.hold:
         _poll_root(run, run.state.root)
     history.record(run.state, run.steps)

@@ -11,9 +11,11 @@ from sluice.engine.state import Signal, State
 from sluice.engine.triggers import filters_of
 from sluice.values import limits
 from sluice.values.levels import Level
+from sluice.values.times import SECOND
 
 # So that one advance stays short.
 _AT_ONCE = 64
+_SOON = 5 * SECOND
 
 
 @dataclass(kw_only=True)
@@ -63,19 +65,23 @@ class Hearer:
             return False
         if notice.business_key:
             return notice.business_key == self.business_key
-        return any((ear.correlated or not early) and ear.may_take(notice.signal) for ear in self.ears.values())
+        return any(ear.may_take(notice.signal, early) for ear in self.ears.values())
 
-    def select(self, state: State, notices: Sequence[Notice]) -> list[Offered]:
+    def select(self, state: State, notices: Sequence[Notice], now: int) -> list[Offered]:
         """The next offers, from notices in the order in which they came."""
         chosen: list[Offered] = []
         seen = {*state.seen}
+        self.tried &= {notice.signal.id for notice in notices}
+        # A step that is about to time out must see all that came in time.
+        deadlines = (frame.deadline for frame in state.frames() if frame.key in self.ears)
+        last_chance = any(deadline is not None and deadline <= now + _SOON for deadline in deadlines)
         if len(seen) >= limits.REMEMBERED_SIGNALS:
             # What came before all that it remembers may be what it has taken and forgotten.
             notices = notices[next((at for at, notice in enumerate(notices) if notice.signal.id in seen), 0) :]
         for notice in filter(self.wants, notices):
             if notice.signal.id in seen:
                 self.tried.add(notice.signal.id)
-            elif len(chosen) == _AT_ONCE:
+            elif len(chosen) == _AT_ONCE and not last_chance:
                 break
             else:
                 chosen.append(notice.offer(keep=bool(notice.business_key)))

@@ -74,7 +74,7 @@ def _grant(run: Run, key: int) -> None:
 
 def _signal(run: Run, signal: Signal) -> str | None:
     state = run.state
-    if any(signal.id in page.value for page in state.seen.pages):
+    if offers.seen(state, signal.id):
         return "a signal with this id was already delivered"
     if state.ending:
         return f"the instance has already {_past(state.ending)}"
@@ -82,7 +82,7 @@ def _signal(run: Run, signal: Signal) -> str | None:
         return reason
     if len(state.inbox) >= limits.UNCONSUMED_SIGNALS:
         return f"the instance already holds {limits.UNCONSUMED_SIGNALS} signals that no step has consumed"
-    state.seen = state.seen.add(signal.id, len(signal.id) + 3, keep=limits.REMEMBERED_SIGNALS)
+    offers.remember(state, signal.id)
     state.inbox.append(signal)
     return None
 

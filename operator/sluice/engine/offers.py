@@ -12,6 +12,10 @@ def seen(state: State, id: str) -> bool:
     return any(id in page.value for page in state.seen.pages)
 
 
+def remember(state: State, id: str) -> None:
+    state.seen = state.seen.add(id, len(id) + 3, keep=limits.REMEMBERED_SIGNALS)
+
+
 def ears(program: Program, state: State) -> dict[int, Ear]:
     """Of the steps that would take a signal now, by their counter."""
     if state.ending or state.hold or not program.hears:
@@ -22,19 +26,22 @@ def ears(program: Program, state: State) -> dict[int, Ear]:
 
 def present(run: Run, offered: Offered) -> None:
     state = run.state
-    if state.ending or seen(state, offered.signal.id) or any(o.signal.id == offered.signal.id for o in run.offers):
+    if state.ending or seen(state, offered.signal.id) or offered.signal.id in run.offers:
         return
     if not offered.keep or len(state.inbox) >= limits.UNCONSUMED_SIGNALS:
-        run.offers.append(offered)
+        run.offers[offered.signal.id] = offered
     elif _accept(run, offered, run.program.screen(offered.signal) if run.program.screen else None):
         state.inbox.append(offered.signal)
 
 
+def is_offered(run: Run, signal: Signal) -> bool:
+    return signal.id in run.offers and run.offers[signal.id].signal is signal
+
+
 def claim(run: Run, signal: Signal, rejection: str | None = None) -> bool:
     """Takes a signal out of the inbox or the offers, and says whether the step may have it."""
-    for index, offered in enumerate(run.offers):
-        if offered.signal is signal:
-            return _accept(run, run.offers.pop(index), rejection)
+    if is_offered(run, signal):
+        return _accept(run, run.offers.pop(signal.id), rejection)
     run.state.inbox.remove(signal)
     if rejection:
         run.receipt("signal", signal.id, signal.sender, rejection)
@@ -47,7 +54,7 @@ def _accept(run: Run, offered: Offered, rejection: str | None) -> bool:
         rejection = f"it is {offered.taint}, which is above this workflow's ceiling"
     elif rejection and (offered.secretive or above(offered.taint, "INTERNAL")):
         rejection = "it does not fit the wait; the details are classified"
-    state.seen = state.seen.add(signal.id, len(signal.id) + 3, keep=limits.REMEMBERED_SIGNALS)
+    remember(state, signal.id)
     run.receipt("signal", signal.id, signal.sender, rejection)
     if not rejection:
         state.taint = highest(state.taint, offered.taint)

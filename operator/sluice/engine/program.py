@@ -39,9 +39,8 @@ class Done(NamedTuple):
 class Ear(NamedTuple):
     """What a waiting step may take. It is quick, and says yes when in doubt, so that a driver knows whom to wake."""
 
-    may_take: Callable[[Signal], bool]
-    # The step takes only what carries a correlation value of its own.
-    correlated: bool
+    # With the flag, the signal must also carry a correlation value that the step expects.
+    may_take: Callable[[Signal, bool], bool]
 
 
 @dataclass(slots=True)

@@ -7,7 +7,8 @@ below. A task that fails keeps its frames, which is what lets a retry go on from
 import hashlib
 import re
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from msgspec import to_builtins
@@ -37,11 +38,21 @@ class Run:
         self.secrets = secrets
         self.wake_at: int | None = None
         self.yielded = False
-        self.offers: list[Offered] = []
-        # Each event that a step has taken in this pass, with the counters of the other steps that were listening.
-        self.echoes: list[tuple[Signal, set[int]]] = []
+        # By the signal's id, oldest first.
+        self.offers: dict[str, Offered] = {}
+        # The counters of the steps for which the offers were chosen.
+        self.addressed: Collection[int] = ()
+        # By a listening step's counter: the signals that it has yet to look at in this pass.
+        self.unheard: dict[int, Iterator[Signal]] = {}
+        # By the id of each signal that a listening step has taken in this pass: the others that may still hear it.
+        self.echoes: dict[str, set[int]] = {}
         self.steps: deque[history.Step] = deque(maxlen=limits.HISTORY_STEPS)
         self._keep_going = keep_going
+
+    @cached_property
+    def arrivals(self) -> list[Signal]:
+        """The inbox and the offers, as they were before any listening step took one."""
+        return [*self.state.inbox, *(offered.signal for offered in self.offers.values())]
 
     def poll(self, frame: Frame, variables: Mapping[str, Any]) -> Done | None:
         """Takes a task as far as it can go. Returns what flows on, or None, or raises once a failure has settled."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sluice.engine.advance import advance, start
 from sluice.engine.bodies.listen import Listen
+from sluice.engine.event_index import EventIndex
 from sluice.engine.events import Offered
 from sluice.engine.filters import Filter, envelope
 from sluice.engine.program import Program, Task
@@ -46,20 +47,28 @@ class Trigger:
             if not (ceiling and above(offered.taint, ceiling))
             and any(filter.admits(envelope(offered.signal)) for filter in self.listen.filters)
         ]
+        index = EventIndex(self.listen.filters, [envelope(offered.signal) for offered in waiting])
+        ready = self._hear(start(self._program, Identity("trigger"), {}, now), [], now)
         firings, useless, problem = [], [], ""
-        for first in [*waiting]:
-            if first not in waiting:
+        used: set[str] = set()
+        for place, first in enumerate(waiting):
+            if first.signal.id in used:
                 continue
-            state = self._hear(start(self._program, Identity("trigger"), {}, now), [first], now)
-            if not state.seen.count:
+            state = self._hear(ready, [first], now)
+            if not (state.seen.count or state.ending):
                 useless.append(first.signal.id)
             elif not state.ending:
-                state = self._hear(state, waiting[waiting.index(first) + 1 :], now)
+                assert state.root and state.root.memo
+                later = (waiting[at] for at in index.after(place, self.listen.open(state.root.memo.value)))
+                if companions := [offered for offered in later if offered.signal.id not in used]:
+                    state = self._hear(state, companions, now)
             if state.failure:
                 problem = "it failed on a classified event" if state.sealed else state.failure.message
             elif state.output:
-                firings.append(Firing(ids := [*state.seen], state.output.value, state.taint, state.secretive))
-                waiting = [offered for offered in waiting if offered.signal.id not in ids]
+                firings.append(Firing([*state.seen], state.output.value, state.taint, state.secretive))
+            # What an open `until` has collected is its own, and begins no second collection.
+            if state.output or (self.listen.to.until and not state.failure):
+                used.update(state.seen)
         return Outcome(firings, useless, problem)
 
     def _hear(self, state: State, offers: Sequence[Offered], now: int) -> State:

@@ -25,8 +25,9 @@ INPUT_LOST = "without-input"
 LEVEL = "sluice.dev/level"
 INPUT_PACK = "sluice.dev/input-pack"
 REVISION = "sluice.dev/revision"
+STARTED_BY = "sluice.dev/started-by"
 # Only the operator may set these.
-INTERNAL = (LEVEL, INPUT_PACK, REVISION)
+INTERNAL = (LEVEL, INPUT_PACK, REVISION, STARTED_BY)
 
 FINALIZER = "sluice.dev/cleanup"
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class Router:
     def __init__(self, controller: "Controller", store: Store) -> None:
         self._queue = controller.instance_reconciler.queue
+        self._clock = controller.clock
         self._store = store
         self._hearers: dict[str, dict[str, Hearer]] = {}
         # What each reconcile under way has offered.
@@ -44,7 +45,7 @@ class Router:
         if (hearer := self._hearer(view)) is None:
             return []
         key = key_of(view.obj)
-        chosen = hearer.select(view.state, self._store.notices(key[0]))
+        chosen = hearer.select(view.state, self._store.notices(key[0]), self._clock())
         self._offered[key] = [offered.signal.id for offered in chosen]
         return chosen
 
@@ -58,7 +59,7 @@ class Router:
         hearer, notices = self._hearer(view), self._store.notices(namespace)
         if not notices:
             return
-        if hearer and hearer.select(view.state, notices):
+        if hearer and hearer.select(view.state, notices, self._clock()):
             self._queue.add(key)
         # Not only those just offered: the last leader may have died between its commit and its mark.
         seen = {*view.state.seen}

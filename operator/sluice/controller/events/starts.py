@@ -39,8 +39,12 @@ class Starts:
         notices = [notice for notice in store.notices(namespace) if notice.at >= since]
         useless = useless & {notice.signal.id for notice in notices} if known is trigger else set()
         self._useless[namespace, name] = (trigger, useless)
-        secrets = (store.secret(namespace, notice.signal.id) for notice in notices)
-        used = {id for secret in secrets if secret for id in annotations_of(secret).get(mark, "").split()}
+        secrets = {notice.signal.id: store.secret(namespace, notice.signal.id) for notice in notices}
+        marks = {id: annotations_of(secret).get(mark, "") for id, secret in secrets.items() if secret}
+        used = {id for ids in marks.values() for id in ids.split()}
+        # What a crash left of the marking below.
+        for id in [id for id, ids in marks.items() if id in used and not ids]:
+            await store.mark(namespace, id, mark, id)
         fresh = {n.signal.id: n for n in notices if n.signal.id not in useless and n.signal.id not in used}
         if not fresh:
             return
@@ -50,19 +54,22 @@ class Starts:
         if outcome.problem:
             controller.recorder.note(DEFINITIONS, definition, "TriggerFailed", outcome.problem, warning=True)
         for firing in outcome.firings:
-            await self._start(definition, firing, fresh[firing.ids[0]].business_key)
+            await self._start(definition, program, firing, fresh[firing.ids[0]].business_key)
             # One write settles them all. The others are for when the first has expired.
             await store.mark(namespace, firing.ids[0], mark, " ".join(firing.ids))
             for id in firing.ids[1:]:
                 await store.mark(namespace, id, mark, id)
 
-    async def _start(self, definition: Object, firing: Firing, business_key: str) -> None:
+    async def _start(self, definition: Object, program: Program, firing: Firing, business_key: str) -> None:
         api = self._controller.api
         sealed = firing.secretive or above(firing.taint, "INTERNAL")
         spec: Object = {"classification": firing.taint}
         if business_key and not sealed and len(business_key) <= 256:
             spec["businessKey"] = business_key
         instance = manifest(self._controller, definition, names.digest(firing.ids[0], length=12), spec)
+        if program.hears:
+            # So that it does not hear them again.
+            instance["metadata"]["annotations"][names.STARTED_BY] = " ".join(firing.ids[-limits.REMEMBERED_SIGNALS :])
         text = codec.dumps(firing.input)
         if sealed or len(text) > _INLINE_INPUT or codec.deeper_than(firing.input, limits.DOCUMENT_DEPTH):
             await self._hand_over(instance, firing)

@@ -49,6 +49,9 @@ class Schedules(Feature):
         self.queue = controller.reconcile("schedule", controller.definitions, self._reconcile)
         self._locks: defaultdict[Key, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._triggered: set[Key] = set()
+        # Each definition's generation, and when this replica first saw it. A standby knows that too.
+        self._edited: dict[Key, tuple[int, int]] = {}
+        controller.definitions.subscribers.append(self._on_definition)
         controller.instances.subscribers.append(lambda obj, gone: self._wake(obj) if gone else None)
 
     @cached_property
@@ -56,6 +59,13 @@ class Schedules(Feature):
         store = self.controller.feature(Events).store
         store.subscribers.append(self._on_event)
         return Starts(self.controller, store)
+
+    def _on_definition(self, obj: Object, gone: bool) -> None:
+        key, generation = key_of(obj), obj["metadata"]["generation"]
+        if gone:
+            self._edited.pop(key, None)
+        elif key not in self._edited or self._edited[key][0] != generation:
+            self._edited[key] = (generation, self.controller.clock())
 
     def _on_event(self, namespace: str, _: Notice) -> None:
         for key in sorted(key for key in self._triggered if key[0] == namespace):
@@ -119,8 +129,9 @@ class Schedules(Feature):
         now = controller.clock()
         status = await self._keep_time(obj, spec, timetable, now) if timetable else {}
         if schedule_of(program).on and not spec.suspend:
-            # An event can be sent the moment that a new definition is applied.
-            began = obj["metadata"]["creationTimestamp"] if obj["metadata"]["generation"] == 1 else format_time(now)
+            # An event can be sent the moment that a definition is applied.
+            edited = format_time(self._edited[key][1] if key in self._edited else now)
+            began = obj["metadata"]["creationTimestamp"] if obj["metadata"]["generation"] == 1 else edited
             status["listeningSince"] = before.get("listeningSince", began)
         status = {name: value for name, value in (status | {"suspended": spec.suspend}).items() if value}
         if status != before:

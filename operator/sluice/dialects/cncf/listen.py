@@ -16,7 +16,7 @@ from sluice.dialects.nodes import Node
 from sluice.dialects.options import Options
 from sluice.engine.bodies.listen import Listen
 from sluice.engine.filters import EVERYTHING, Correlation, Event, Filter, Strategy, follow, same_key
-from sluice.engine.program import Body, Expression, Scope, Task
+from sluice.engine.program import Body, Expression, Scope, Task, TaskError
 from sluice.values import codec
 from sluice.values.sizes import Scale
 
@@ -32,18 +32,21 @@ _READERS: dict[str, Callable[[Event], Any]] = {
 Test = Callable[[Scope, Any], bool]
 
 
-def _lenient(compiler: Compiler, node: Node) -> Expression:
-    """Null where jq would raise an error: someone else's event, of an unforeseen shape, must not fail the run."""
-    known = len(node.findings.problems)
-    strict = compiler.expression(node)
-    if len(node.findings.problems) > known or not node:
-        return strict
-    return compiler.jq(f"try (\n{enclosed(node.value) or node.value}\n) catch null", node)
+def _lenient(expression: Expression) -> Expression:
+    """Null where it fails: someone else's event, of an unforeseen shape, must not fail the run."""
+
+    def lenient(scope: Scope) -> Any:
+        try:
+            return expression(scope)
+        except TaskError:
+            return None
+
+    return lenient
 
 
 def _computed(compiler: Compiler, node: Node) -> Test:
     """A boolean is the verdict, and anything else is the value that the attribute must have."""
-    expression = _lenient(compiler, node)
+    expression = _lenient(compiler.expression(node))
 
     def test(scope: Scope, value: Any) -> bool:
         result = expression(on(scope, value))
@@ -60,7 +63,7 @@ def _pattern(compiler: Compiler, node: Node) -> Test:
     except SandboxError:
         node.warn("is not a valid regular expression, so it matches only this exact text")
         source = "false"
-    matches = compiler.jq(source, node)
+    matches = _lenient(compiler.jq(source, node))
     return lambda scope, value: value == node.value or (isinstance(value, str) and bool(matches(on(scope, value))))
 
 
@@ -75,7 +78,7 @@ def _leaves(node: Node, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
 
 def _correlation(compiler: Compiler, name: str, node: Node) -> Correlation:
     node.fields(["from"], ["expect"])
-    expression = _lenient(compiler, node["from"])
+    expression = _lenient(compiler.expression(node["from"]))
     text = node["from"].value if isinstance(node["from"].value, str) else ""
     source = (enclosed(text) or text).strip()
     path = tuple(source.split(".")[1:]) if _PLAIN_PATH.fullmatch(source) else None

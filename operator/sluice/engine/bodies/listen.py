@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from sluice.engine import offers
 from sluice.engine.bodies.loops import iteration
-from sluice.engine.bodies.waits import Take, take_signal
+from sluice.engine.bodies.waits import Take
 from sluice.engine.filters import Event, Filter, Strategy, envelope
 from sluice.engine.program import END, EXIT, Body, Done, Ear, Scope, Task
 from sluice.engine.run import Run
@@ -46,13 +47,13 @@ class Listen(Body):
         if not frame.memo or not self._has_room(frame):
             return None
         memo = frame.memo.value
-        waiting = [(self.filters[position], known) for position, known in self._open(memo)]
+        waiting = [(self.filters[at], known, bool(memo["expected"][at])) for at, known in self.open(memo)]
 
-        def may_take(signal: Signal) -> bool:
+        def may_take(signal: Signal, if_named: bool) -> bool:
             event = envelope(signal)
-            return any(filter.may_match(event, known) for filter, known in waiting)
+            return any((named or not if_named) and filter.may_match(event, known) for filter, known, named in waiting)
 
-        return Ear(may_take, correlated=all(memo["expected"][: len(self.to.filters)]))
+        return Ear(may_take)
 
     def poll(self, run: Run, frame: Frame, scope: Scope) -> Done | None:
         if frame.memo is None:
@@ -88,7 +89,7 @@ class Listen(Body):
         backlog = frame.memo.value["consumed"] - frame.index if self.each else 0
         return not frame.memo.value["over"] and backlog < limits.UNCONSUMED_SIGNALS
 
-    def _open(self, memo: Memo) -> Iterator[tuple[int, dict[str, Any]]]:
+    def open(self, memo: Memo) -> Iterator[tuple[int, dict[str, Any]]]:
         """The filters that can still match, with the values they need. An event that ends the wait is not output."""
         own = len(self.to.filters)
         for position in (*range(own, len(self.filters)), *range(own)):
@@ -101,12 +102,12 @@ class Listen(Body):
 
         def offer(signal: Signal) -> Take | None:
             event = envelope(signal)
-            for position, known in self._open(memo):
+            for position, known in self.open(memo):
                 if (values := self.filters[position].match(scope, event, known)) is not None:
                     return Take((signal, event, position, values))
             return None
 
-        if (taken := _overhear(run, frame, offer) or _take(run, frame, offer)) is None:
+        if (taken := _hear(run, frame, offer)) is None:
             return False
         _, event, position, values = taken.value
         ending = position >= own
@@ -125,22 +126,27 @@ class Listen(Body):
         return True
 
 
-def _take(run: Run, frame: Frame, offer: Callable[[Signal], Take | None]) -> Take | None:
-    if taken := take_signal(run, offer):
-        bodies = ((other, run.program.tasks[other.node].body) for other in run.state.frames() if other is not frame)
-        if others := {other.key for other, body in bodies if isinstance(body, Listen) and other.memo}:
-            run.echoes.append((taken.value[0], others))
-    return taken
-
-
-def _overhear(run: Run, frame: Frame, offer: Callable[[Signal], Take | None]) -> Take | None:
-    """Branches that listen at the same time each hear an event, though only the first takes it."""
-    for signal, listeners in run.echoes:
-        if frame.key in listeners:
-            listeners.remove(frame.key)
-            if taken := offer(signal):
+def _hear(run: Run, frame: Frame, offer: Callable[[Signal], Take | None]) -> Take | None:
+    """The oldest event that it wants. Branches that listen at the same time each hear it, though the first takes it."""
+    for signal in run.unheard.setdefault(frame.key, iter(run.arrivals)):
+        if signal.id in run.echoes:
+            if frame.key in run.echoes[signal.id] and (taken := offer(signal)):
                 return taken
+            continue
+        offered = offers.is_offered(run, signal)
+        # Offers that were chosen for other steps may leave out older events that this one wants. Its own come next.
+        if (offered and frame.key not in run.addressed) or not (taken := offer(signal)):
+            continue
+        run.echoes[signal.id] = set()
+        if offers.claim(run, signal):
+            run.echoes[signal.id].update(run.addressed if offered else _listening(run))
+            return taken
     return None
+
+
+def _listening(run: Run) -> Iterator[int]:
+    frames = run.state.frames()
+    return (frame.key for frame in frames if frame.memo and isinstance(run.program.tasks[frame.node].body, Listen))
 
 
 def _record(run: Run, frame: Frame, tag: str, value: Any) -> None:

@@ -50,7 +50,7 @@ class Reject(NamedTuple):
 
 def take_signal(run: Run, offer: Callable[[Signal], Take | Reject | None]) -> Take | None:
     """Consumes the oldest signal that is taken. Rejected ones are dropped, with a receipt."""
-    for signal in [*run.state.inbox, *(offered.signal for offered in run.offers)]:
+    for signal in [*run.state.inbox, *(offered.signal for offered in run.offers.values())]:
         answer = offer(signal)
         if isinstance(answer, Reject):
             offers.claim(run, signal, answer.reason)
@@ -74,7 +74,7 @@ class Receive(Body):
         if not frame.memo or frame.result:
             return None
         expected = frame.memo.value
-        return Ear(lambda signal: self.offer(expected, signal) is not None, correlated=True)
+        return Ear(lambda signal, _: self.offer(expected, signal) is not None)
 
     def poll(self, run: Run, frame: Frame, scope: Scope) -> Done | None:
         frame.memo = frame.memo or Box(self.expects(scope))

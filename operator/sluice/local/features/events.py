@@ -77,7 +77,7 @@ class _Bus:
     def _offer(self, instance: Instance) -> None:
         hearer = self.members[instance].hearer
         if hearer and not instance.state.ending:
-            for offered in hearer.select(instance.state, [*self.notices.values()]):
+            for offered in hearer.select(instance.state, [*self.notices.values()], self.runner.now()):
                 hearer.tried.add(offered.signal.id)
                 instance.dispatcher.send(offered)
 
@@ -96,4 +96,7 @@ class _Bus:
                 self.starts += 1
                 run_id, key = str(uuid.uuid4()), self.notices[firing.ids[0]].business_key
                 identity = Identity(run_id, run_id, workflow.name, "default", key)
-                runner.start(workflow, identity, firing.input, firing.taint).state.secretive |= firing.secretive
+                state = runner.start(workflow, identity, firing.input, firing.taint).state
+                state.secretive |= firing.secretive
+                for id in firing.ids:
+                    offers.remember(state, id)
