@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 
 from sluice.dialects.loading import compile_text
@@ -116,3 +119,13 @@ def test_functions_cannot_multiply_without_bound():
     functions = ", ".join(f"f{n}: {fan(f'f{n + 1}')}" for n in range(6))
     (error,) = errors_of(cncf("- a: {call: f0}", f"use: {{functions: {{{functions}, f6: {{wait: PT1S}}}}}}"))
     assert "passes 100000 tasks" in error
+
+
+@pytest.mark.parametrize(
+    "bad", [["1) + (2"], ["1; def x: 2"], ['"a', 'b"'], ["(1", "2)"], ["nope"], ["$nope"], ["1 +"], ["# nothing"], [""]]
+)
+def test_expressions_that_are_compiled_together_are_each_valid_alone(bad):
+    sources = [*(f". + {n}" for n in range(70)), *bad, ". + 1 # fine"]
+    tasks = json.dumps([{f"t{n}": {"set": {"a": 1}, "if": source or "${ }"}} for n, source in enumerate(sources)])
+    errors = errors_of(f"{{document: {{dsl: 1.0.0, namespace: a, name: a, version: 1.0.0}}, do: {tasks}}}")
+    assert [re.search(r"\.t(\d+)\.if: not valid jq", error)[1] for error in errors] == ["70", "71"][: len(bad)]

@@ -93,6 +93,7 @@ def compile_document(root: Node) -> Program:
     if count > _MOST_TASKS or depth > _DEEPEST:
         root["do"].error(f"with its functions and extensions, this passes {_MOST_TASKS} tasks or {_DEEPEST} levels")
     settings = {field: read(compiler, root[field]) for field, read in table("SETTINGS").items() if root[field]}
+    compiler.check_expressions()
     # Some nodes are read twice.
     root.findings.problems[:] = dict.fromkeys(root.findings.problems)
     return Program(

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 from urllib.parse import quote as percent_encode
 
 from sluice.dialects.builder import Builder
@@ -23,6 +23,7 @@ READ_AS = 'document.dsl has three parts, so this was read as CNCF; a Triggerfish
 _VARIABLE = re.compile(r"\$(?!ENV\b|__)([A-Za-z_]\w*)", re.ASCII)
 _PATH = re.compile(r"\.|(?:\$(\w+)|(?=\.))((?:\.[A-Za-z_]\w*)*)", re.ASCII)
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_CHECKED_TOGETHER = 64
 _UNITS = {"days": times.DAY, "hours": times.HOUR, "minutes": times.MINUTE, "seconds": times.SECOND, "milliseconds": 1}
 
 
@@ -48,7 +49,7 @@ def _jq(source: str, names: tuple[str, ...], place: str) -> Expression:
         try:
             return programs.evaluate(source, scope.input, values, scope.run.state.scale)
         except SandboxError as error:
-            raise expression_error(f"The expression at {place} failed", str(error)) from None
+            raise expression_error(f"The expression at {place} failed", str(error)) from error
 
     return evaluate
 
@@ -67,12 +68,33 @@ def _path(variable: str | None, keys: list[str], in_jq: Expression) -> Expressio
     return follow
 
 
+class _Unchecked(NamedTuple):
+    source: str
+    # The variables that it uses, and those that it could.
+    names: tuple[str, ...]
+    known: list[str]
+    node: Node
+
+    def problem(self) -> str | None:
+        source = self.source
+        if not (problem := programs.syntax_error(source, self.names) if source else "the expression is empty"):
+            return None
+        if missing := re.match(r"\$(\w+) is not defined", problem):
+            problem += suggest(f"${missing[1]}", [f"${name}" for name in self.known])
+        elif re.search(r"&&|\|\||[=!]==|'|\$\.", source):
+            problem += f". Expressions are jq here: {READ_AS}"
+        elif re.match(r"(import|include)\b", source):
+            problem += "; modules are not available"
+        return problem
+
+
 @dataclass
 class CncfBuilder(Builder):
     # Any string is tried as an expression.
     loose: bool = False
     # The variables that enclosing tasks define. None admits any, for a component that is used in many places.
     defined: tuple[str, ...] | None = ()
+    _unchecked: list[_Unchecked] = field(default_factory=list)
 
     @contextmanager
     def binding(self, *names: str) -> Iterator[None]:
@@ -95,30 +117,31 @@ class CncfBuilder(Builder):
             return name
         return default
 
-    def _compile(self, source: str, node: Node) -> Expression | str:
+    def _compile(self, source: str, node: Node) -> tuple[Expression, _Unchecked | None]:
         named = dict.fromkeys(_VARIABLE.findall(source))
         known = [*variables.STANDARD, *(named if self.defined is None else self.defined)]
         names = tuple(name for name in named if name in known)
         in_jq = _jq(source, names, show_path(node.path[-4:]))
         if source and (path := _PATH.fullmatch(source)) and path[1] in (None, *names):
-            return _path(path[1], (path[2] or "").split(".")[1:], in_jq)
-        if not (problem := programs.syntax_error(source, names) if source else "the expression is empty"):
-            return in_jq
-        if missing := re.match(r"\$(\w+) is not defined", problem):
-            problem += suggest(f"${missing[1]}", [f"${name}" for name in known])
-        elif re.search(r"&&|\|\||[=!]==|'|\$\.", source):
-            problem += f". Expressions are jq here: {READ_AS}"
-        elif re.match(r"(import|include)\b", source):
-            problem += "; modules are not available"
-        return problem
+            return _path(path[1], (path[2] or "").split(".")[1:], in_jq), None
+        return in_jq, _Unchecked(source, names, known, node)
 
     def jq(self, source: str, node: Node) -> Expression:
         """Its `.` is the scope's input. For anything else, call it with `variables.on`."""
-        compiled = self._compile(source.strip(), node)
-        if isinstance(compiled, str):
-            node.error(f"not valid jq: {compiled}")
-            return lambda _: None
-        return compiled
+        expression, unchecked = self._compile(source.strip(), node)
+        if unchecked:
+            self._unchecked.append(unchecked)
+        return expression
+
+    def check_expressions(self) -> None:
+        """Call this last. Most of what jq spends on a compilation goes on its own library, so expressions share one."""
+        for start in range(0, len(self._unchecked), _CHECKED_TOGETHER):
+            batch = self._unchecked[start : start + _CHECKED_TOGETHER]
+            if not programs.all_valid(tuple((each.source, each.names) for each in batch)):
+                for each in batch:
+                    if problem := each.problem():
+                        each.node.error(f"not valid jq: {problem}")
+        self._unchecked.clear()
 
     def expression(self, node: Node) -> Expression:
         """A field that is always an expression, with or without `${ }`."""
@@ -173,7 +196,10 @@ class CncfBuilder(Builder):
             return self.jq(source, node)
         if "${" in node.value:
             node.warn(f'stays text: only a whole string is an expression, as in ${{ "Hi \\(.name)" }}. {READ_AS}')
-        if not self.loose or isinstance(attempt := self._compile(node.value.strip(), node), str):
+        if not self.loose:
+            return None
+        attempt, unchecked = self._compile(node.value.strip(), node)
+        if unchecked and unchecked.problem():
             return None
 
         def loosely(scope: Scope) -> Any:

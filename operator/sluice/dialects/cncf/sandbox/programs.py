@@ -36,9 +36,30 @@ _SHED = f"""def found: . as $value
 _passed: dict[int, list[int]] = {}
 
 
+def _declaring(variables: tuple[str, ...]) -> str:
+    return "".join(f". as ${name} | " for name in variables)
+
+
+@lru_cache(maxsize=64)
+def all_valid(expressions: tuple[tuple[str, tuple[str, ...]], ...]) -> bool:
+    """Takes each source with its variables. If it says no, `syntax_error` tells which and why."""
+    # Each is enclosed in two ways, since text that is no expression by itself could close either one and reopen it.
+    program = _GUARD + "".join(
+        f"def __{n}: {_declaring(names)}\n{source}\n\n; def __{n}_: {_declaring(names)}(\n{source}\n\n); "
+        for n, (source, names) in enumerate(expressions)
+    )
+    # jq does not look into what is never called.
+    program += ", ".join(f"__{n}, __{n}_" for n in range(len(expressions)))
+    try:
+        POOL.run(program, lambda worker: worker.ask({"do": "check", "program": program}))
+    except SandboxError:
+        return False
+    return True
+
+
 @lru_cache(maxsize=4096)
 def syntax_error(source: str, variables: tuple[str, ...]) -> str | None:
-    program = _GUARD + "".join(f". as ${name} | " for name in variables) + "\n" + source
+    program = f"{_GUARD}{_declaring(variables)}\n{source}"
     try:
         POOL.run(source, lambda worker: worker.ask({"do": "check", "program": program}))
     except SandboxError as error:
