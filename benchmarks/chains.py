@@ -89,6 +89,10 @@ async def queues(bench):
     Workers(bench.ns, HANDLERS, arguments=["--concurrency=100"])
     bench.define("chain", pulse(*(task(f"step{n}", "echo") for n in range(STEPS))))
     status, rounds = await _mid_run_status(bench), []
+    # Before any crowd, whose Started and Completed Events are mostly shed.
+    before = await bench.settled_writes()
+    await bench.run("chain", PAYLOAD)
+    lone_writes = (await bench.settled_writes() - before) / STEPS
     for _ in range(ROUNDS):
         write_ms, floor = await _write_floor(bench, status)
         alone, crowd, writes, cpu = await _sluice(bench, applied=False)
@@ -114,7 +118,7 @@ async def queues(bench):
                 "applied_throughput_vs_temporal": applied_crowd / peer_crowd,
             }
         )
-    return {key: [figures[key] for figures in rounds] for key in rounds[0]}
+    return {key: [figures[key] for figures in rounds] for key in rounds[0]} | {"lone_writes_per_step": [lone_writes]}
 
 
 async def _bare_jobs(bench):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-ADDRESS = "127.0.0.1:7233"
+HOST, PORT = "127.0.0.1", 7233
 STEPS = 10
 
 
@@ -34,7 +35,7 @@ class Chain:
 async def connect():
     for _ in range(300):
         with contextlib.suppress(RuntimeError):
-            return await Client.connect(ADDRESS)
+            return await Client.connect(f"{HOST}:{PORT}")
         await asyncio.sleep(0.2)
     raise SystemExit("Temporal's server did not start")
 
@@ -42,6 +43,9 @@ async def connect():
 @contextlib.asynccontextmanager
 async def temporal():
     """Yields a function that runs one chain to its end."""
+    with socket.socket() as probe:
+        if probe.connect_ex((HOST, PORT)) == 0:
+            raise SystemExit(f"Something already listens on port {PORT}, and would be measured in Temporal's place")
     with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
 
         def start(*command):
@@ -50,7 +54,7 @@ async def temporal():
             )
             stack.callback(process.kill)
 
-        start("temporal", "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--db-filename={directory}/db")
+        start("temporal", "server", "start-dev", "--headless", f"--ip={HOST}", f"--db-filename={directory}/db")
         client = await connect()
         start(sys.executable, "-m", __name__)
         yield lambda payload: client.execute_workflow(Chain.run, payload, id=str(uuid.uuid4()), task_queue="bench")

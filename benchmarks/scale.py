@@ -9,7 +9,7 @@ import aiohttp
 from benchmarks.bench import ROUNDS, each, percentile, timed
 from benchmarks.processes import cpu_seconds, process_of, rss_mb
 from e2e.harness import Operator, manifest
-from e2e.queues import declare_queue, pulse, task
+from e2e.queues import QUEUE, declare_queue, pulse, task
 from sluice.controller.core import RESYNC
 from sluice.kube.api import DEFINITIONS, INSTANCES, ApiError
 from sluice.values.times import parse_time
@@ -19,20 +19,36 @@ PROBE_PORT = 8080
 SIGNAL = {"name": "go", "payloadVersion": "1", "correlation": "c", "payload": {}}
 
 
+def _in_pulse(number):
+    return pulse(*(task(f"step{n}", f"handler{number}") for n in range(128)))
+
+
+def _in_tasks(dsl):
+    def source(number):
+        payload = [{"amount": f"${{ .amount + {number * 128 + n} }}"} for n in range(128)]
+        given = ({"queue": QUEUE, "handler": "echo", "payload": value} for value in payload)
+        tasks = [{f"step{n}": {"call": "sluice:queue", "with": fields}} for n, fields in enumerate(given)]
+        return json.dumps(
+            {"document": {"dsl": dsl, "namespace": "bench", "name": "large", "version": "1.0.0"}, "do": tasks}
+        )
+
+    return source
+
+
 async def admission(bench):
     """A server-side dry run, from the client's side. Each has other content, so that no cache can answer."""
     declare_queue(bench.ns)
 
-    async def admit(number):
-        source = pulse(*(task(f"step{n}", f"handler{number}") for n in range(128)))
+    async def admit(source):
         body = manifest("WorkflowDefinition", "large", {"source": source})
         return await timed(bench.api.request("POST", DEFINITIONS.path(bench.ns.name), body, {"dryRun": "All"})) * 1000
 
-    rounds = [[await admit(round * 100 + number) for number in range(100)] for round in range(ROUNDS)]
-    return {
-        "admission_ms": [ms for times in rounds for ms in times],
-        "admission_p99_ms": [percentile(t, 0.99) for t in rounds],
-    }
+    samples, worst = {}, 0
+    for dialect, source in {"pulse": _in_pulse, "triggerfish": _in_tasks("1.0"), "cncf": _in_tasks("1.0.0")}.items():
+        times = [await admit(source(number)) for number in range(ROUNDS * 100)]
+        samples |= {f"admission_{dialect}_ms": times, f"admission_{dialect}_p99_ms": [percentile(times, 0.99)]}
+        worst = max(worst, percentile(times, 0.99))
+    return samples | {"admission_p99_ms": [worst]}
 
 
 async def timers(bench):
@@ -78,7 +94,9 @@ async def _restart(bench, operator, name):
         try:
             await asyncio.wait_for(bench.api.patch(INSTANCES, bench.ns.name, name, patch), 2)
             return (await bench.completion(name))[0] - began
-        except (ApiError, TimeoutError):
+        except (ApiError, TimeoutError) as error:
+            if isinstance(error, ApiError) and not error.transient:
+                raise
             await asyncio.sleep(0.25)
 
 
@@ -99,10 +117,11 @@ async def waiting(bench):
     for instance in found[-ROUNDS:]:
         restarts.append(await _restart(bench, operator, instance["metadata"]["name"]))
         operator.wait_until_ready()
+    rss += [rss_mb(process_of(pod)) for pod in operator.pods()]
     return {
-        "waiting_10k_rss_mb": rss,
+        "waiting_10k_rss_samples_mb": rss,
+        "waiting_10k_rss_mb": [max(rss)],
         "waiting_10k_cpu_percent": [cpu],
         "waiting_10k_writes": [idle_writes],
         "restart_10k_s": restarts,
-        "restarted_10k_rss_mb": [rss_mb(process_of(operator.leader()))],
     }

@@ -1,5 +1,6 @@
 """Runs each part, and prints a table of medians with their spread, and last, one line of JSON."""
 
+import asyncio
 import json
 import statistics
 import sys
@@ -19,6 +20,8 @@ PARTS = {
     "timers": scale.timers,
     "waiting": scale.waiting,
 }
+# Seconds for a part. A run that failed would otherwise be awaited for ever.
+PATIENCE = 30 * 60
 TARGETS = {
     "step_latency_vs_temporal": ("<=", 0.2),
     "throughput_vs_temporal": (">=", 3),
@@ -27,6 +30,7 @@ TARGETS = {
     "job_chain_vs_job_completion": ("<=", 0.5),
     "waiting_10k_rss_mb": ("<=", 400),
     "waiting_10k_cpu_percent": ("<=", 2),
+    "waiting_10k_writes": ("<=", 0),
     "restart_10k_s": ("<=", 30),
     "timer_p99_late_ms": ("<=", 250),
     "admission_p99_ms": ("<=", 200),
@@ -52,7 +56,7 @@ async def measure(names):
     samples = {}
     for name in names:
         print(f"==> {name}", file=sys.stderr, flush=True)
-        async with Bench.open(name) as bench:
+        async with Bench.open(name) as bench, asyncio.timeout(PATIENCE):
             part = await PARTS[name](bench)
         print("\n".join(rows(part)), file=sys.stderr, flush=True)
         samples |= part
