@@ -11,9 +11,11 @@ import pytest
 from e2e.events import cncf, sink
 from sluice.controller.core import Controller, Environment
 from sluice.controller.events.sink import Sinks
+from sluice.controller.events.store import HEARD
 from sluice.controller.features.events import Events
 from sluice.controller.settings import Settings
 from sluice.kube.api import Api
+from sluice.kube.objects import annotations_of
 from sluice.resources.base import API_VERSION
 from tests.simulation.clock import VirtualLoop
 from tests.simulation.server import Server, selects
@@ -199,13 +201,14 @@ def test_an_event_is_deleted_when_its_hold_ends():
 
 def test_a_run_does_not_hear_the_event_that_started_it():
     def setup(cluster):
-        mine = "{one: {with: {type: t}, correlate: {from: {from: .source, expect: /s}}}}"
-        cluster.define("echo", cncf(f"- hear: {{listen: {{to: {mine}}}}}", f"schedule: {{on: {mine}}}"))
+        hear = "- hear: {listen: {to: {one: {with: {source: /s}, correlate: {who: {from: .source, expect: /s}}}}}}"
+        cluster.define("echo", cncf(hear, "schedule: {on: {one: {with: {type: t}}}}"))
         send(cluster, 1, "t", 1)
-        send(cluster, 5, "t", 2)
+        send(cluster, 5, "u", 2)
 
     [cluster] = runs(setup, 10, crashes=False)
     assert outputs(cluster) == [[2]]
+    assert [HEARD in annotations_of(secret) for secret in cluster.server.all("secrets")] == [False, True]
 
 
 def test_the_rest_of_a_group_starts_nothing_when_its_first_event_has_expired():

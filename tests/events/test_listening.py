@@ -1,6 +1,7 @@
 import pytest
 
 from e2e.events import cncf
+from sluice.engine.advance import advance
 from sluice.engine.audience import Hearer, Notice
 from sluice.engine.events import Offered, Signalled
 from sluice.engine.state import Box, Signal
@@ -120,7 +121,7 @@ def deliver(run, notices):
     """As a driver does, with events that were all on hold before it looked."""
     hearer = Hearer.of(run.program, run.state, 0)
     while chosen := hearer.select(run.state, notices, T0):
-        hearer.tried.update(offered.signal.id for offered in chosen)
+        hearer.offered.update(offered.signal.id for offered in chosen)
         hearer = Hearer.of(run.program, run.send(*chosen).state, 0, hearer)
     return run
 
@@ -142,6 +143,22 @@ def test_a_listen_sees_all_that_came_in_time_before_it_times_out():
     assert len(hearer.select(run.state, notices, T0)) < 100
     run.now += 120_000
     assert run.send(*hearer.select(run.state, notices, run.now)).output == [99]
+
+
+def test_offers_that_a_full_backlog_left_are_made_again():
+    run = listening(UNTIL_STOP, "foreach: {do: [{note: {set: {n: '${ $item }'}}}]}, timeout: {after: PT1S}")
+    hearer, notices = Hearer.of(run.program, run.state, 0), held(*["reading"] * 300, "stop")
+    chosen = hearer.select(run.state, notices, T0)
+    hearer.offered.update(offered.signal.id for offered in chosen)
+    # The slice ends at once, and the next one has no offers.
+    run.state = advance(run.program, run.state, chosen, T0, keep_going=lambda: False).state
+    again = Hearer.of(run.program, run.send().state, 0, hearer).select(run.state, notices, T0)
+    assert len(run.send(*again).output) == 300
+
+
+def test_a_filter_that_passes_a_limit_fails_its_task():
+    run = listening("{one: {with: {data: '${ last(repeat(1)) }'}}}").send(offer("t"))
+    assert "it ran for more than 1s" in run.record["error"]
 
 
 def test_an_event_from_before_the_instance_cannot_end_its_wait_without_naming_it():

@@ -13,6 +13,7 @@ from sluice.engine.filters import Filter
 from sluice.engine.triggers import schedule_of
 from sluice.resources.cloudevents import as_signal
 from sluice.resources.schedule import Schedule
+from sluice.values import limits
 from sluice.values.times import HOUR, MINUTE, format_time, parse_time
 from sluice.values.timetables import Cron, Every
 from tests.support import errors_of
@@ -150,3 +151,10 @@ def test_open_groups_do_not_each_test_every_event(monkeypatch, on, firings):
     events = [*({"type": "placed", "data": order} for order in range(300)), {"type": "paid", "data": 150}]
     assert fire(on, *events) == firings
     assert len(tested) < 3 * len(events)
+
+
+def test_a_group_too_large_to_remember_starts_nothing(monkeypatch):
+    monkeypatch.setattr(limits, "REMEMBERED_SIGNALS", 10)
+    on = "{any: [], until: {one: {with: {type: stop}}}}"
+    assert fire(on, *[{"type": "t", "data": 1}] * 8, {"type": "stop"}) == [[1] * 8]
+    assert fire(on, *[{"type": "t", "data": 1}] * 12, {"type": "stop"}) == []

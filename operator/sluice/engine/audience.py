@@ -1,13 +1,13 @@
 """Who hears an event that is sent to a namespace. The controller and local runs go by the same rule."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from sluice.engine import offers
 from sluice.engine.events import Offered
 from sluice.engine.program import Ear, Program
-from sluice.engine.state import Signal, State
+from sluice.engine.state import Journal, Signal, State
 from sluice.engine.triggers import filters_of
 from sluice.values import limits
 from sluice.values.levels import Level
@@ -46,22 +46,33 @@ class Hearer:
     ears: dict[int, Ear]
     # The signals that these very steps have been offered.
     tried: set[str]
+    # What the instance had taken when this was made, and what it has been offered since.
+    seen: Journal
+    offered: set[str] = field(default_factory=set)
 
     @classmethod
     def of(cls, program: Program, state: State, created: int, before: Self | None = None) -> Self:
-        ears = offers.ears(program, state)
+        ears, tried = offers.ears(program, state), set()
+        if before and ears.keys() <= before.ears.keys():
+            tried = before.tried
+            # A step that took some offers may have had no room for the rest.
+            if state.seen == before.seen:
+                tried |= before.offered
         return cls(
             created=created,
             business_key=state.identity.business_key,
             listens=before.listens if before else bool(filters_of(program)),
             ears=ears,
-            tried=before.tried if before and ears.keys() <= before.ears.keys() else set(),
+            tried=tried,
+            seen=state.seen,
         )
 
     def wants(self, notice: Notice) -> bool:
         # What came before the instance did is only for one that it names, and only if it was not someone else's.
         early = notice.at < self.created
-        if notice.signal.id in self.tried or (notice.emitted and not self.listens) or (early and notice.heard):
+        if notice.signal.id in self.tried or notice.signal.id in self.offered:
+            return False
+        if (notice.emitted and not self.listens) or (early and notice.heard):
             return False
         if notice.business_key:
             return notice.business_key == self.business_key

@@ -12,6 +12,7 @@ from sluice.engine.events import Offered
 from sluice.engine.filters import Filter, envelope
 from sluice.engine.program import Program, Task
 from sluice.engine.state import Identity, State
+from sluice.values import limits
 from sluice.values.levels import Level, above
 
 
@@ -62,6 +63,10 @@ class Trigger:
                 later = (waiting[at] for at in index.after(place, self.listen.open(state.root.memo.value)))
                 if companions := [offered for offered in later if offered.signal.id not in used]:
                     state = self._hear(state, companions, now)
+                if state.seen.count >= limits.REMEMBERED_SIGNALS:
+                    problem = f"one run would take {limits.REMEMBERED_SIGNALS} events or more, so they start none"
+                    used.update(offered.signal.id for offered in companions)
+                    continue
             if state.failure:
                 problem = "it failed on a classified event" if state.sealed else state.failure.message
             elif state.output:

@@ -9,7 +9,8 @@ from sluice.controller.events.store import HEARD, Store
 from sluice.controller.feature import View
 from sluice.engine.audience import Hearer, Notice
 from sluice.engine.events import Offered
-from sluice.kube.objects import Key, key_of
+from sluice.kube.objects import Key, annotations_of, key_of
+from sluice.resources import names
 from sluice.values.times import parse_time
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Router:
         namespace, name = key = key_of(view.obj)
         offered = self._offered.pop(key, [])
         if before := self._hearers.get(namespace, {}).get(name):
-            before.tried.update(offered)
+            before.offered.update(offered)
         if not view.origin.definition.program.hears:
             return
         hearer, notices = self._hearer(view), self._store.notices(namespace)
@@ -62,7 +63,7 @@ class Router:
         if hearer and hearer.select(view.state, notices, self._clock()):
             self._queue.add(key)
         # Not only those just offered: the last leader may have died between its commit and its mark.
-        seen = {*view.state.seen}
+        seen = {*view.state.seen} - {*annotations_of(view.obj).get(names.STARTED_BY, "").split()}
         for notice in notices:
             if not notice.heard and notice.signal.id in seen:
                 await self._store.mark(namespace, notice.signal.id, HEARD)

@@ -8,7 +8,7 @@ from typing import Any
 from sluice.dialects.cncf import dataflow
 from sluice.dialects.cncf.expressions import is_expression
 from sluice.dialects.cncf.sandbox import programs
-from sluice.dialects.cncf.sandbox.pool import SandboxError
+from sluice.dialects.cncf.sandbox.pool import DiedError, SandboxError
 from sluice.dialects.cncf.syntax import enclosed
 from sluice.dialects.cncf.tasks import Compiler, Kind
 from sluice.dialects.cncf.variables import on
@@ -38,7 +38,10 @@ def _lenient(expression: Expression) -> Expression:
     def lenient(scope: Scope) -> Any:
         try:
             return expression(scope)
-        except TaskError:
+        except TaskError as error:
+            # To go on would cost another second, or another worker, for each event.
+            if isinstance(error.__cause__, DiedError):
+                raise
             return None
 
     return lenient

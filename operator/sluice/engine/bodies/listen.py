@@ -47,7 +47,13 @@ class Listen(Body):
         if not frame.memo or not self._has_room(frame):
             return None
         memo = frame.memo.value
-        waiting = [(self.filters[at], known, bool(memo["expected"][at])) for at, known in self.open(memo)]
+        # Where only an expression can tell whom an event names, a filter that expects nothing could end up with it.
+        exclusive = all(memo["expected"][: len(self.to.filters)])
+        waiting = [
+            (filter, known, memo["expected"][at] and (exclusive or all(c.path for c in filter.correlations)))
+            for at, known in self.open(memo)
+            for filter in [self.filters[at]]
+        ]
 
         def may_take(signal: Signal, if_named: bool) -> bool:
             event = envelope(signal)

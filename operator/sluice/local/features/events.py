@@ -1,6 +1,7 @@
 """Carries emitted events to the listeners of one local run, and starts the other workflows that they trigger."""
 
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from sluice.engine import offers
@@ -24,6 +25,7 @@ class _Member:
     # How many of its events have been carried.
     carried: int = 0
     hearer: Hearer | None = None
+    started_by: Collection[str] = ()
 
 
 @dataclass
@@ -45,7 +47,7 @@ class _Bus:
             created = member.hearer.created if member.hearer else len(self.notices)
             member.hearer = Hearer.of(program, state, created, member.hearer)
             for id, notice in self.notices.items():
-                notice.heard = notice.heard or offers.seen(state, id)
+                notice.heard = notice.heard or (offers.seen(state, id) and id not in member.started_by)
         known = len(self.notices)
         if state.events.count > member.carried:
             filters = [filter for program in programs for filter in filters_of(program)]
@@ -78,7 +80,7 @@ class _Bus:
         hearer = self.members[instance].hearer
         if hearer and not instance.state.ending:
             for offered in hearer.select(instance.state, [*self.notices.values()], self.runner.now()):
-                hearer.tried.add(offered.signal.id)
+                hearer.offered.add(offered.signal.id)
                 instance.dispatcher.send(offered)
 
     def _trigger(self) -> None:
@@ -96,7 +98,8 @@ class _Bus:
                 self.starts += 1
                 run_id, key = str(uuid.uuid4()), self.notices[firing.ids[0]].business_key
                 identity = Identity(run_id, run_id, workflow.name, "default", key)
-                state = runner.start(workflow, identity, firing.input, firing.taint).state
-                state.secretive |= firing.secretive
+                instance = runner.start(workflow, identity, firing.input, firing.taint)
+                instance.state.secretive |= firing.secretive
+                self.members.setdefault(instance, _Member()).started_by = firing.ids
                 for id in firing.ids:
-                    offers.remember(state, id)
+                    offers.remember(instance.state, id)

@@ -26,7 +26,7 @@ class SandboxError(Exception):
     """The expression or schema is at fault."""
 
 
-class _DiedError(SandboxError):
+class DiedError(SandboxError):
     def __init__(self, code: int) -> None:
         self.late = -code in (signal.SIGPROF, signal.SIGALRM)
         memory = f"it needed more than {limits.show(MEMORY)} of memory, or recursed too deep"
@@ -52,7 +52,7 @@ class Worker:
         self.bound_size = 0
         try:
             self.ask({"do": "check", "program": "."})
-        except _DiedError:
+        except DiedError:
             raise OSError("a jq worker could not start") from None
 
     def ask(self, request: dict[str, Any], data: bytes = b"") -> Any:
@@ -64,7 +64,7 @@ class Worker:
             requests.flush()
         answer = answers.readline()
         if not answer.endswith(b"\n"):
-            raise _DiedError(self.close())
+            raise DiedError(self.close())
         try:
             value = codec.loads(answer[1:], depth=limits.LIVE_DEPTH if len(answer) > limits.LIVE_DEPTH else None)
         except ValueError:
@@ -100,7 +100,7 @@ class Pool:
         with self._suspects_turn if suspect else contextlib.nullcontext(), self._places:
             try:
                 result = self._run(work)
-            except _DiedError:
+            except DiedError:
                 if len(self._suspects) >= _REMEMBERED_SUSPECTS:
                     self._suspects.clear()
                 self._suspects.add(hash(source))
@@ -112,7 +112,7 @@ class Pool:
         with self._lent(fresh=False) as worker:
             try:
                 return work(worker)
-            except _DiedError as error:
+            except DiedError as error:
                 if error.late or not worker.used:
                     raise
         # Its memory may have been full of others' constants, or something else may have killed it.
