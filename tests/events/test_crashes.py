@@ -137,6 +137,20 @@ def test_no_instant_runs_twice_even_if_its_instance_is_deleted_during_the_outage
         assert [*times.values()] == [1, 1], cluster.crash_at
 
 
+def test_a_run_that_was_created_just_before_a_suspension_is_not_left_pending():
+    def setup(cluster):
+        cluster.define("tick", cncf(QUICK), schedule={"every": "PT10S"})
+
+    def suspend(cluster):
+        cluster.server.patch("workflowdefinitions", "tick", {"spec": {"schedule": {"suspend": True}}})
+
+    for cluster in runs(setup, 29, suspend):
+        phases = {obj["metadata"]["name"]: obj["status"]["phase"] for obj in cluster.server.all(INSTANCES)}
+        assert {*phases.values()} <= {"Completed"}, cluster.crash_at
+        recorded = cluster.server.get("workflowdefinitions", "tick")["status"]["schedule"]
+        assert recorded.get("lastInstance") == max(phases, default=None)
+
+
 def test_an_instance_does_not_run_until_its_instant_is_on_record():
     def setup(cluster):
         cluster.define("tick", cncf(QUICK), schedule={"every": "PT1H"})

@@ -160,6 +160,8 @@ class Schedules(Feature):
             start = max(now - now % SECOND, parse_time(status.get("settledUntil", format_time(0))))
             status |= {"timetable": str(timetable), "settledUntil": format_time(start), "nextScheduleTime": None}
         if spec.suspend:
+            if not status.get("suspended"):
+                status |= await self._unrecorded(obj, parse_time(status["settledUntil"]), now)
             return status | {"nextScheduleTime": None}
         settled, exclusive = parse_time(status["settledUntil"]), spec.concurrency_policy in ("Forbid", "Replace")
         running: list[Object] = []
@@ -183,6 +185,14 @@ class Schedules(Feature):
         upcoming = decision.next and format_time(decision.next)
         return status | {"settledUntil": format_time(decision.settled), "nextScheduleTime": upcoming, "missed": missed}
 
+    async def _unrecorded(self, obj: Object, settled: int, now: int) -> Object:
+        """A run whose record the suspension overtook would otherwise be pending for as long as that lasts."""
+        started = {int(label_of(instance, INSTANT)): key_of(instance)[1] for instance in await self._instances(obj)}
+        if (instant := max((each for each in started if settled < each <= now), default=None)) is None:
+            return {}
+        time = format_time(instant)
+        return {"settledUntil": time, "lastScheduleTime": time, "lastInstance": started[instant]}
+
     async def _plan_after(self, obj: Object, timetable: After, status: Object, now: int) -> Plan:
         """The instant is put on record before it is used, since it cannot be worked out again once its run is gone."""
         controller, settled = self.controller, parse_time(status["settledUntil"])
@@ -203,13 +213,18 @@ class Schedules(Feature):
 
     async def _running(self, obj: Object, instant: int) -> list[Object]:
         """The schedule's unfinished runs, but for this instant's own, which a crash may have left."""
-        controller, (namespace, name) = self.controller, key_of(obj)
         return [
             instance
-            for instance in await controller.api.list(INSTANCES, namespace, {SCHEDULE: names.label(name)})
+            for instance in await self._instances(obj)
             if instance.get("status", {}).get("phase") not in FINISHED_PHASES
-            and label_of(instance, INSTANT) not in ("", str(instant))
+            and label_of(instance, INSTANT) != str(instant)
         ]
+
+    async def _instances(self, obj: Object) -> list[Object]:
+        """Those of its instants, read live."""
+        namespace, name = key_of(obj)
+        listed = await self.controller.api.list(INSTANCES, namespace, {SCHEDULE: names.label(name)})
+        return [instance for instance in listed if label_of(instance, INSTANT).isdecimal()]
 
     async def _cancel(self, instance: Object) -> None:
         receipts = instance.get("status", {}).get("commands", ())
