@@ -3,6 +3,7 @@
 import asyncio
 import json
 import statistics
+from functools import partial
 
 from benchmarks.bench import ROUNDS, each, ratios, timed
 from benchmarks.peer import STEPS, temporal
@@ -13,6 +14,8 @@ from sluice.resources import names
 
 AT_ONCE = 200
 ALONE_RUNS = 9
+# Seconds before each lone run. Temporal is slower with none, so the figures for both are given.
+REST = 0.3
 PAYLOAD = {"order": "A-1001", "amount": 12}
 HANDLERS = """
 from sluice.worker import Worker
@@ -25,12 +28,11 @@ async def echo(payload, task):
 """
 
 
-async def _alone(run):
+async def _alone(run, rest=REST):
     """Milliseconds for a step: the median of some lone runs, after two to warm up."""
     times = []
     for _ in range(2 + ALONE_RUNS):
-        # A run is not alone while the one before is still being cleaned up.
-        await asyncio.sleep(0.3)
+        await asyncio.sleep(rest)
         times.append(await timed(run()) / STEPS * 1000)
     return statistics.median(times[2:])
 
@@ -72,7 +74,7 @@ async def _sluice(bench, applied):
     def run():
         return bench.run("chain", PAYLOAD, applied=applied)
 
-    alone, before = await _alone(run), await bench.settled_writes()
+    alone, before = (await _alone(run), await _alone(run, 0)), await bench.settled_writes()
     used, crowd = cpu_seconds_by_party(), await _crowd(run)
     cpu = {party: (now - used[party]) * 1000 / (AT_ONCE * STEPS) for party, now in cpu_seconds_by_party().items()}
     return alone, crowd, (await bench.settled_writes() - before) / (AT_ONCE * STEPS), cpu
@@ -80,7 +82,8 @@ async def _sluice(bench, applied):
 
 async def _peer():
     async with temporal() as start:
-        return await _alone(lambda: start(PAYLOAD)), await _crowd(lambda: start(PAYLOAD))
+        run = partial(start, PAYLOAD)
+        return await _alone(run), await _alone(run, 0), await _crowd(run)
 
 
 async def queues(bench):
@@ -95,14 +98,17 @@ async def queues(bench):
     lone_writes = (await bench.settled_writes() - before) / STEPS
     for _ in range(ROUNDS):
         write_ms, floor = await _write_floor(bench, status)
-        alone, crowd, writes, cpu = await _sluice(bench, applied=False)
-        peer_alone, peer_crowd = await _peer()
-        applied_alone, applied_crowd, *_ = await _sluice(bench, applied=True)
+        (alone, unrested), crowd, writes, cpu = await _sluice(bench, applied=False)
+        peer_alone, peer_unrested, peer_crowd = await _peer()
+        (applied_alone, _), applied_crowd, *_ = await _sluice(bench, applied=True)
         rounds.append(
             {
                 "step_ms": alone,
                 "temporal_step_ms": peer_alone,
                 "step_latency_vs_temporal": alone / peer_alone,
+                "back_to_back_step_ms": unrested,
+                "back_to_back_temporal_step_ms": peer_unrested,
+                "back_to_back_latency_vs_temporal": unrested / peer_unrested,
                 "steps_per_s": crowd,
                 "temporal_steps_per_s": peer_crowd,
                 "throughput_vs_temporal": crowd / peer_crowd,
