@@ -15,6 +15,8 @@ from sluice.worker.broker import Connection
 from sluice.worker.wire import Address, Lane
 
 _ROUND_SECONDS = 3
+# NATS confirms a message before its consumer counts it, so a quick pull can find nothing: about one in 600 does.
+_SECOND_LOOK_SECONDS = 0.05
 
 
 class Lanes:
@@ -27,10 +29,17 @@ class Lanes:
         self._open: dict[Lane, int | None] = {}
         self._taken: dict[Lane, int] = {}
         self._announced = asyncio.Event()
+        self._second_looks: dict[str, asyncio.TimerHandle] = {}
         self._next_round = 0.0
 
     async def on_wake(self, message: Msg) -> None:
-        self._notice(message.data.decode(errors="replace"))
+        if (consumer := message.data.decode(errors="replace")) not in self._served:
+            return
+        self._notice(consumer)
+        if earlier := self._second_looks.get(consumer):
+            earlier.cancel()
+        loop = asyncio.get_running_loop()
+        self._second_looks[consumer] = loop.call_later(_SECOND_LOOK_SECONDS, self._notice, consumer)
 
     def _notice(self, consumer: str) -> None:
         if lane := self._served.get(consumer):
