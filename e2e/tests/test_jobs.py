@@ -72,8 +72,8 @@ def test_a_failing_task_has_its_stderr_in_the_error_and_keeps_its_job(ns):
 
 
 def test_a_missing_image_is_reported_with_its_reason(ns):
-    job = {"image": "localhost:1/missing:1", "startTimeoutSeconds": 12}
-    ns.launch("image", triggerfish('- go: {run: {shell: {command: "true"}}}'), job=job)
+    # With no start timeout, which a busy kubelet could pass before it first tries to pull.
+    ns.launch("image", triggerfish('- go: {run: {shell: {command: "true"}}}'), job={"image": "localhost:1/missing:1"})
     assert "localhost:1/missing:1" in ns.waiting("image", "ImagePull")["message"]
     error = ns.finish("image", "Failed")["error"]
     assert error["evidence"]["reason"] == "ImagePull"
@@ -85,6 +85,8 @@ def test_a_pod_that_cannot_be_placed_or_created_says_why(ns):
     task = triggerfish('- go: {run: {shell: {command: "true"}}}')
     ns.launch("huge", task, job={"resources": {"requests": {"cpu": "500"}}})
     assert "Insufficient cpu" in ns.waiting("huge", "Unschedulable")["message"]
+    ns.launch("hasty", task, job={"resources": {"requests": {"cpu": "500"}}, "startTimeoutSeconds": 1})
+    assert "did not start" in ns.finish("hasty", "Failed")["error"]["message"]
     ns.kubectl("create", "quota", "none", "--hard=pods=0")
     ns.launch("refused", task)
     assert "quota" in ns.waiting("refused", "PodRefused")["message"]
