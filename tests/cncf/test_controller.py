@@ -21,7 +21,6 @@ def play(story):
             await cluster.life.controller.stop()
 
     loop = VirtualLoop(T0)
-    loop.shutdown_default_executor = lambda *_: asyncio.sleep(0)
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         return runner.run(whole())
 

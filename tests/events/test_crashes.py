@@ -114,7 +114,6 @@ def runs(setup, seconds, meanwhile=lambda _: None, *, crashes=True):
 
     for crash_at in itertools.count() if crashes else [-1]:
         loop = VirtualLoop(T0)
-        loop.shutdown_default_executor = lambda *_: asyncio.sleep(0)
         with asyncio.Runner(loop_factory=lambda loop=loop: loop) as runner:
             cluster = runner.run(story(crash_at))
         yield cluster

@@ -31,6 +31,5 @@ def test_a_task_that_the_first_pull_misses_is_taken_without_waiting_for_a_round(
         assert await lanes.take() is TASK
 
     loop = VirtualLoop(T0)
-    loop.shutdown_default_executor = lambda *_: asyncio.sleep(0)
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         runner.run(story())

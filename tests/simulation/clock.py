@@ -22,6 +22,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
         self._seconds += timeout
         return ()
 
+    async def shutdown_default_executor(self, timeout=None):
+        pass
+
     def _process_events(self, events):
         pass
 

@@ -70,7 +70,6 @@ class World(logging.Handler):
         self.loop.set_exception_handler(lambda _, context: self._internal_error(context.get("exception"), context))
         try:
             with _COMPILE_ONCE, asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-                self.loop.shutdown_default_executor = lambda *_: asyncio.sleep(0)
                 return runner.run(story())
         finally:
             log.removeHandler(self)
