@@ -32,7 +32,8 @@ class _NoDiffs(kopf.DiffBaseStorage):
         return None
 
     def store(self, **_: Any) -> None:
-        raise NotImplementedError("Sluice has no change handlers")
+        """kopf requires this method, and calls it only after a change handler."""
+        raise AssertionError("Sluice has no change handlers")
 
 
 def configure(controller: Controller) -> tuple[kopf.OperatorRegistry, kopf.OperatorSettings]:

@@ -49,10 +49,14 @@ class Run:
         self.steps: deque[history.Step] = deque(maxlen=limits.HISTORY_STEPS)
         self._keep_going = keep_going
 
+    def signals(self) -> list[Signal]:
+        """The inbox, and then the offers."""
+        return [*self.state.inbox, *(offered.signal for offered in self.offers.values())]
+
     @cached_property
     def arrivals(self) -> list[Signal]:
-        """The inbox and the offers, as they were before any listening step took one."""
-        return [*self.state.inbox, *(offered.signal for offered in self.offers.values())]
+        """The signals as they were before any listening step took one."""
+        return self.signals()
 
     def poll(self, frame: Frame, variables: Mapping[str, Any]) -> Done | None:
         """Takes a task as far as it can go. Returns what flows on, or None, or raises once a failure has settled."""

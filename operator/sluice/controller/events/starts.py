@@ -69,7 +69,7 @@ class Starts:
         instance = manifest(self._controller, definition, names.digest(firing.ids[0], length=12), spec)
         if program.hears:
             # So that it does not hear them again.
-            instance["metadata"]["annotations"][names.STARTED_BY] = " ".join(firing.ids[-limits.REMEMBERED_SIGNALS :])
+            instance["metadata"]["annotations"][names.STARTED_BY] = " ".join(firing.ids)
         text = codec.dumps(firing.input)
         if sealed or len(text) > _INLINE_INPUT or codec.deeper_than(firing.input, limits.DOCUMENT_DEPTH):
             await self._hand_over(instance, firing)

@@ -50,7 +50,7 @@ class Reject(NamedTuple):
 
 def take_signal(run: Run, offer: Callable[[Signal], Take | Reject | None]) -> Take | None:
     """Consumes the oldest signal that is taken. Rejected ones are dropped, with a receipt."""
-    for signal in [*run.state.inbox, *(offered.signal for offered in run.offers.values())]:
+    for signal in run.signals():
         answer = offer(signal)
         if isinstance(answer, Reject):
             offers.claim(run, signal, answer.reason)
