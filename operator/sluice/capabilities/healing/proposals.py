@@ -113,7 +113,7 @@ class ProposalReconciler:
         # An unreadable state is reported on the instance, whose next change reconciles the proposal again.
         with contextlib.suppress(packs.MissingPackError, NewerFormatError, msgspec.DecodeError, zlib.error):
             state, _ = await self._states.load(instance)
-            if outcome := _outcomes_in(state).get(key):
+            if outcome := _outcomes_in(state).get(key) or _outcome_if_unheard(state, key[1]):
                 self._outcomes[key] = outcome
 
     def withdraw_retry(self, name: str, inputs: list[Input], reason: str) -> None:
@@ -193,6 +193,13 @@ def _outcomes_in(state: State) -> dict[Key, Object]:
     outcome = {name: {"phase": "Superseded", "reason": reason} for name, reason in log.superseded.items()}
     outcome |= {name: {"revision": revision} for name, revision in log.applied.items()}
     return {(state.identity.namespace, name): fields for name, fields in outcome.items()}
+
+
+def _outcome_if_unheard(state: State, name: str) -> Object:
+    """An instance can fail between filing a proposal and committing that. The approval's retry then applies nothing."""
+    if name in HealingLog.of(state).open or retry_token(name) not in state.retry_tokens:
+        return {}
+    return {"phase": "Superseded", "reason": "the instance ended before it had taken note of this proposal"}
 
 
 def _settled(status: Object) -> bool:
