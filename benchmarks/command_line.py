@@ -15,7 +15,7 @@ _ECHO = "{document: {dsl: 1.0.0, namespace: bench, name: echo, version: 1.0.0}, 
 _RUNS = 20
 _REPEATS = 5
 # What `sluice list` needs of other people's code, and none of its own.
-_LIBRARIES = "import gc; gc.disable(); import aiohttp, msgspec, pydantic.type_adapter, typer, yaml; gc.freeze()"
+_LIBRARIES = "import gc; gc.disable(); import asyncio, http.client, msgspec, typer, yaml; gc.freeze()"
 _IMPORT = (
     "import time; began = time.perf_counter(); import sluice.client, sluice.worker; print(time.perf_counter() - began)"
 )

@@ -7,6 +7,7 @@ import os
 import re
 import ssl
 import sys
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -30,13 +31,22 @@ async def server(tmp_path, monkeypatch):
         yield server
 
 
-async def ask(context=None):
-    async with await Client.connect(context) as client:
-        await client.request("GET", "/version")
-        return client
+@pytest.fixture(params=["aiohttp", "brief"])
+def connect(request):
+    return partial(Client.connect, brief=request.param == "brief")
 
 
-async def test_a_ca_without_key_identifiers_is_accepted_where_tls_is_strict_and_no_other_is(server, monkeypatch):
+@pytest.fixture
+def ask(connect):
+    async def once():
+        async with await connect() as client:
+            await client.request("GET", "/version")
+            return client
+
+    return once
+
+
+async def test_a_ca_without_key_identifiers_is_accepted_where_tls_is_strict_and_no_other_is(server, ask, monkeypatch):
     def strict(lax=ssl.create_default_context, **options):
         """As from Python 3.13."""
         context = lax(**options)
@@ -70,7 +80,7 @@ OIDC = "e30." + base64.b64encode(b'{"exp": 99999999999}').decode().rstrip("=") +
     ],
     ids=["token", "file", "password", "certificate", "oidc"],
 )
-async def test_each_kind_of_user_reaches_the_server(server, tmp_path, user, seen):
+async def test_each_kind_of_user_reaches_the_server(server, ask, tmp_path, user, seen):
     (tmp_path / "token").write_text("from-file\n")
     (tmp_path / "ada.crt").write_bytes(certificate("ada"))
     server.write_kubeconfig(user)
@@ -78,7 +88,7 @@ async def test_each_kind_of_user_reaches_the_server(server, tmp_path, user, seen
     assert server.requests[0].items() >= seen.items()
 
 
-async def test_several_files_are_merged_and_the_first_to_have_a_name_wins(server, tmp_path, monkeypatch):
+async def test_several_files_are_merged_and_the_first_to_have_a_name_wins(server, ask, tmp_path, monkeypatch):
     (tmp_path / "own").mkdir()
     (tmp_path / "own/token").write_text("first")
     (tmp_path / "own/config").write_text(
@@ -97,16 +107,16 @@ async def test_several_files_are_merged_and_the_first_to_have_a_name_wins(server
 
 
 @pytest.mark.parametrize(("until", "tokens"), [("2999", ["t1", "t1", "t2", "t2"]), ("2001", ["t2", "t3", "t4"])])
-async def test_a_plugin_runs_again_only_when_its_token_has_expired_or_is_refused(server, until, tokens):
+async def test_a_plugin_runs_again_only_when_its_token_has_expired_or_is_refused(server, connect, until, tokens):
     server.write_kubeconfig(server.plugin(COUNTING, env=[{"name": "UNTIL", "value": f"{until}-01-01T00:00:00Z"}]))
-    async with await Client.connect() as client:
+    async with await connect() as client:
         for _ in range(3):
             await client.request("GET", "/version")
             server.revoked.add("t1")
     assert [request["Authorization"] for request in server.requests] == [f"Bearer {token}" for token in tokens]
 
 
-async def test_a_plugin_is_told_of_the_cluster_and_may_give_a_certificate(server, tmp_path):
+async def test_a_plugin_is_told_of_the_cluster_and_may_give_a_certificate(server, ask, tmp_path):
     status = {"clientCertificateData": certificate("ada").decode(), "clientKeyData": KEY.decode()}
     (tmp_path / "out").write_text(json.dumps({"status": status}))
     script = 'printf %s "$KUBERNETES_EXEC_INFO" > info; cat "$1"'
@@ -147,7 +157,49 @@ async def test_a_plugin_that_fails_is_named_with_the_cause(server, script, setti
             await client.list()
 
 
-async def test_a_kubeconfigs_proxy_is_asked_for_the_server(server):
+async def test_a_selector_a_warning_and_a_compressed_answer_arrive_as_they_were_sent(server, connect):
+    def answer(request, _):
+        response = web.json_response({"path": request.path, **request.query}, headers={"Warning": '299 - "old"'})
+        response.enable_compression(web.ContentCoding.gzip)
+        return response
+
+    server.answer, warnings, query = answer, [], {"fieldSelector": "spec.businessKey=é &+%2F#\r\n", "empty": ""}
+    server.write_kubeconfig({"as": "zoë"})
+    async with await connect() as client:
+        client.on_warning = warnings.append
+        assert json.loads(await client.request("GET", "/a/http:b:80", query=query)) == {"path": "/a/http:b:80", **query}
+    assert (warnings, server.requests[0]["Impersonate-User"]) == (["old"], "zoë")
+
+
+async def test_a_connection_is_used_again_and_replaced_once_the_server_has_closed_it(server, connect):
+    connections = []
+    server.answer = lambda request, _: connections.append(request.transport) or web.json_response({})
+    server.write_kubeconfig({})
+    async with await connect() as client:
+        for _ in range(2):
+            await client.request("GET", "/version")
+        connections[0].abort()
+        await client.request("GET", "/version")
+    assert [connections.index(connection) for connection in connections] == [0, 0, 2]
+
+
+async def test_a_brief_client_can_write_too(server):
+    server.answer = lambda request, body: web.Response(body=request.method.encode() + body)
+    server.write_kubeconfig({})
+    async with await Client.connect(brief=True) as client:
+        assert await client.request("POST", "/things", [1]) == b"POST[1]"
+
+
+async def test_list_runs_without_the_libraries_that_are_slow_to_import(server):
+    server.write_kubeconfig({})
+    process = await asyncio.create_subprocess_exec(sys.executable, "-Ximporttime", "-m", "sluice", "list", stderr=-1)
+    *imports, last = (await process.communicate())[1].decode().splitlines()
+    modules = {line.rpartition("|")[2].strip() for line in imports}
+    assert (last, "typer" in modules) == ("No instances found in namespace shop.", True)
+    assert not modules & {"aiohttp", "pydantic", "sluice.engine"}
+
+
+async def test_a_kubeconfigs_proxy_is_asked_for_the_server(server, ask):
     asked = asyncio.get_running_loop().create_future()
 
     async def proxy(reader, writer):

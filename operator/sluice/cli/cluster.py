@@ -55,11 +55,16 @@ def on_cluster(
     namespace: str | None,
     context: str | None,
     everywhere: bool = False,
+    *,
+    brief: bool = False,
 ) -> _T:
-    """Connects and runs the action. A ConsoleError or an ApiError becomes one line, and exit code 1."""
+    """Connects and runs the action. A ConsoleError or an ApiError becomes one line, and exit code 1.
+
+    A `brief` action makes a few reads, one straight after the other.
+    """
 
     async def connected() -> _T:
-        async with connect(context, namespace, everywhere=everywhere, on_warning=_warn) as session:
+        async with connect(context, namespace, everywhere=everywhere, brief=brief, on_warning=_warn) as session:
             return await action(session)
 
     try:
@@ -75,7 +80,7 @@ def completer(plural: str) -> Callable[[typer.Context, str], list[str]]:
         async def names() -> list[str]:
             async with (
                 asyncio.timeout(_COMPLETION_SECONDS),
-                connect(ctx.params.get("context"), ctx.params.get("namespace")) as session,
+                connect(ctx.params.get("context"), ctx.params.get("namespace"), brief=True) as session,
             ):
                 found = await session.api.list(Resource(API_VERSION, plural, ""), session.scope, metadata_only=True)
                 return [obj["metadata"]["name"] for obj in found]

@@ -9,8 +9,9 @@ from sluice.cli.tables import aligned
 from sluice.console import advice
 from sluice.console.graph import visible
 from sluice.console.progress import Progress, progress, steps
-from sluice.console.reading import InstanceReading, message_of
+from sluice.console.reading import InstanceReading
 from sluice.engine.program import Task
+from sluice.kube.objects import message_of
 from sluice.values import codec
 
 _MARKS = {

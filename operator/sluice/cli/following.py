@@ -16,10 +16,10 @@ from sluice.cli.cluster import Format, duration, print_data
 from sluice.console import advice
 from sluice.console.programs import read
 from sluice.console.progress import cache_note, steps
-from sluice.console.reading import InstanceReading, message_of
+from sluice.console.reading import InstanceReading
 from sluice.console.session import ClusterSession
 from sluice.console.watching import readings
-from sluice.kube.objects import Object
+from sluice.kube.objects import Object, message_of
 from sluice.values import codec
 
 # A display is called with each reading, and with the connection's error or "".

@@ -14,10 +14,9 @@ from sluice.cli.cluster import (
     duration,
 )
 from sluice.cli.tables import print_table
-from sluice.console.reading import message_of, phase_of
 from sluice.console.session import ClusterSession
 from sluice.kube.api import DEFINITIONS, INSTANCES
-from sluice.kube.objects import Object
+from sluice.kube.objects import Object, message_of, phase_of
 from sluice.values.sizes import clip
 
 Definition = Annotated[

@@ -15,13 +15,13 @@ from sluice.client.errors import ClientError, NoAnswerError, NotFoundError, Reje
 from sluice.console import archived, steering, watching
 from sluice.console.errors import ConsoleError, MissingError, UnansweredError
 from sluice.console.gateway import NoStoreError, NotStoredError
-from sluice.console.reading import InstanceReading, phase_of, read_state
+from sluice.console.reading import InstanceReading, read_state
 from sluice.console.session import ClusterSession, connect
 from sluice.console.steering import CommandAnnotation
 from sluice.engine.signals import answers, offers
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube.api import INSTANCES, ApiError, persistently
-from sluice.kube.objects import Object, key_of
+from sluice.kube.objects import Object, key_of, phase_of
 from sluice.values import codec, limits, task_tokens
 from sluice.worker import payloads
 

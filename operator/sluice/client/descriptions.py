@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from sluice.client.errors import ClientError, HiddenError, RunCancelledError, RunFailedError, UnavailableError
-from sluice.console.reading import InstanceReading, message_of
+from sluice.console.reading import InstanceReading
 from sluice.engine import views
+from sluice.kube.objects import message_of
 from sluice.values import codec
 from sluice.worker import payloads
 

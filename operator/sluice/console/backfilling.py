@@ -21,7 +21,6 @@ from sluice.console.archived import gateway_for
 from sluice.console.errors import ConsoleError
 from sluice.console.gateway import GatewayError, NoStoreError
 from sluice.console.history import Question, archived_pages
-from sluice.console.reading import phase_of
 from sluice.console.session import ClusterSession
 from sluice.console.watching import follow
 from sluice.dialects.common import scheduling
@@ -29,7 +28,7 @@ from sluice.dialects.common.problems import quote
 from sluice.dialects.definitions import check_definition
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube.api import DEFINITIONS, INSTANCES, persistently
-from sluice.kube.objects import Object, key_of, label_of
+from sluice.kube.objects import Object, key_of, label_of, phase_of
 from sluice.values import codec
 from sluice.values.times import SECOND, parse_time
 from sluice.values.timetables import Cron, Every

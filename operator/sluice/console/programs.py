@@ -9,12 +9,12 @@ from sluice.capabilities.archive import format
 from sluice.console.archived import find_deleted
 from sluice.console.errors import ConsoleError
 from sluice.console.gateway import GatewayError
-from sluice.console.reading import InstanceReading, message_of, only_the_status, read_state
+from sluice.console.reading import InstanceReading, only_the_status, read_state
 from sluice.console.session import ClusterSession, checked_name
 from sluice.dialects.definitions import CheckedSpec, check_definition, check_dump
 from sluice.engine.program import Program
 from sluice.kube.api import DEFINITIONS, INSTANCES, Api, ApiError
-from sluice.kube.objects import Object, key_of
+from sluice.kube.objects import Object, key_of, message_of
 from sluice.kube.revisions import RevisionError, Revisions
 
 # What each connection has compiled.

@@ -18,7 +18,7 @@ from sluice.engine.state import State
 from sluice.engine.storage import NewerFormatError
 from sluice.kube import packs
 from sluice.kube.api import INSTANCES, ApiError
-from sluice.kube.objects import Object, annotations_of, condition, key_of, label_of, version_of
+from sluice.kube.objects import Object, annotations_of, key_of, label_of, phase_of, version_of
 from sluice.kube.stored_state import StateReader
 from sluice.values import codec
 
@@ -118,14 +118,6 @@ class InstanceReading:
             **{name: status[name] for name in ("round", "roundStartedAt") if name in status},
             **({"hidden": self.hidden} if self.hidden else {}),
         }
-
-
-def phase_of(obj: Object) -> str:
-    return str(obj.get("status", {}).get("phase", "Pending"))
-
-
-def message_of(obj: Object) -> str:
-    return str(condition(obj, "Ready").get("message", "The operator has not seen it yet"))
 
 
 def states_of(session: ClusterSession) -> StateReader:

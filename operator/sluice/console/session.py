@@ -91,16 +91,17 @@ async def connect(
     namespace: str | None = None,
     *,
     everywhere: bool = False,
+    brief: bool = False,
     on_warning: Callable[[str], None] = lambda _: None,
 ) -> AsyncIterator[ClusterSession]:
-    # Imported late, since aiohttp would double the time that a program takes to import the client.
+    # Imported late, so that a program that only imports the client does not wait for YAML and TLS.
     from sluice.kube.client import Client
     from sluice.kube.kubeconfig import CredentialsError, KubeconfigError, NoContextError
 
     if namespace is not None:
         checked_name(namespace, "namespace")
     try:
-        api = await Client.connect(context)
+        api = await Client.connect(context, brief=brief)
     except (NoContextError, CredentialsError) as error:
         raise UnconfiguredError(str(error)) from None
     except KubeconfigError as error:

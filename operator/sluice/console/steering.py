@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from sluice.api import commands, completions, names
 from sluice.console.errors import ConsoleError, RefusedCommandError, UnansweredError
-from sluice.console.reading import InstanceReading, message_of, phase_of, read_state
+from sluice.console.reading import InstanceReading, read_state
 from sluice.console.session import ClusterSession
 from sluice.console.watching import follow
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube.api import DEFINITIONS, INSTANCES, ApiError
-from sluice.kube.objects import Object, annotations_of, key_of, label_of
+from sluice.kube.objects import Object, annotations_of, key_of, label_of, message_of, phase_of
 from sluice.telemetry import tracing
 from sluice.values import codec
 

@@ -16,7 +16,8 @@ from sluice.engine.frames import Artifact
 from sluice.engine.state import Identity
 from sluice.kube import packs
 from sluice.kube.api import INSTANCES, SECRETS, Api
-from sluice.kube.objects import Object, annotations_of, identify, owned_metadata
+from sluice.kube.identity import identify, owned_metadata
+from sluice.kube.objects import Object, annotations_of
 from sluice.runtime.spawning import ChildSpec
 from sluice.values import codec, limits
 from sluice.values.levels import Sensitivity

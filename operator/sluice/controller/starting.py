@@ -16,7 +16,8 @@ from sluice.engine.frames import Artifact
 from sluice.engine.signals import offers
 from sluice.kube import packs
 from sluice.kube.api import DEFINITIONS, Api
-from sluice.kube.objects import Object, annotations_of, identify, key_of
+from sluice.kube.identity import identify
+from sluice.kube.objects import Object, annotations_of, key_of
 from sluice.kube.revisions import Revisions
 from sluice.runtime.executor import InstanceContext
 from sluice.values.levels import UNMARKED, Sensitivity, highest

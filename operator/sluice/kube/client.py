@@ -1,64 +1,44 @@
-"""The transport for a real API server, which the operator, the command line and the client share."""
+"""The client of a real API server, which the operator, the command line and `sluice.client` share."""
 
 import contextlib
 import json
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
+from urllib.parse import urlsplit
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from sluice import __version__
 from sluice.kube import kubeconfig
 from sluice.kube.api import NO_CREDENTIALS, PODS, ApiError
+from sluice.kube.brief_transport import BriefTransport
 from sluice.kube.credentials import Credentials, Proof
+from sluice.kube.exchange import Answer, Request, Transport
 from sluice.kube.kubeconfig import Access, CredentialsError, KubeconfigError, User
-from sluice.kube.watching import WatchableApi
+from sluice.kube.watching import Stream, WatchableApi
 
-_CONNECT_SECONDS = 10
-_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=_CONNECT_SECONDS)
 _EXEC_PROTOCOL = "v4.channel.k8s.io"
-_SILENCE = aiohttp.ClientWSTimeout(ws_receive=60, ws_close=10)
-_BUFFER_BYTES = 2**21
-
-
-class ResponseStream:
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._response.release()
-
-    async def chunks(self) -> AsyncIterator[bytes]:
-        try:
-            async for chunk in self._response.content.iter_any():
-                yield chunk
-        except (aiohttp.ClientError, OSError) as error:
-            raise _silence(error) from error
 
 
 class Client(WatchableApi):
-    def __init__(self, access: Access, *, connections: int = 100) -> None:
-        """`connections` is the most that are open at once, or 0 for no limit."""
+    def __init__(self, access: Access, *, connections: int = 100, brief: bool = False) -> None:
+        """`connections` is the most that are open at once, or 0 for no limit. A `brief` client makes a few reads."""
         self.on_warning: Callable[[str], None] = lambda _: None
         self._access = access
         self._connections = connections
         self._server = _server_of(access)
         self._proxy = _proxy_for(access, self._server)
+        self._brief = BriefTransport() if brief and not self._proxy else None
         self._credentials = Credentials(access.cluster, access.user)
         self._token: Callable[[], Awaitable[str]] | None = None
         self.impersonate(access.user.as_user, access.user.as_groups)
 
     @classmethod
-    async def connect(cls, context: str | None = None, *, connections: int = 100) -> Self:
+    async def connect(cls, context: str | None = None, *, connections: int = 100, brief: bool = False) -> Self:
         """With the kubeconfig or the pod's ServiceAccount. Raises KubeconfigError."""
-        client = cls(kubeconfig.load(context), connections=connections)
+        client = cls(kubeconfig.load(context), connections=connections, brief=brief)
         await client._credentials.current()
         return client
 
@@ -82,15 +62,18 @@ class Client(WatchableApi):
         self._acting_as += [("Impersonate-Group", group) for group in groups]
 
     @cached_property
-    def _session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=self._connections),
-            headers={"User-Agent": f"sluice/{__version__}"},
-            read_bufsize=_BUFFER_BYTES,
-        )
+    def _transport(self) -> Transport:
+        # Imported late, since aiohttp takes longer to import than a brief command to run.
+        from sluice.kube.transport import AiohttpTransport
+
+        return AiohttpTransport(self._connections)
 
     async def close(self) -> None:
-        await self._session.close()
+        if self._brief:
+            self._brief.close()
+        # A brief client must not import aiohttp only to close it.
+        if not self._brief or "_transport" in vars(self):
+            await self._transport.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -106,11 +89,8 @@ class Client(WatchableApi):
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        response = await self._respond(method, path, body, query, headers, _TIMEOUT)
-        try:
-            return await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise _silence(error) from error
+        transport = self._brief if self._brief and method == "GET" else self._transport
+        return (await self._ask(transport.fetch, method, path, body, query, headers)).body
 
     async def open(
         self,
@@ -121,47 +101,34 @@ class Client(WatchableApi):
         headers: Mapping[str, str] | None = None,
         *,
         silence: float | None,
-    ) -> ResponseStream:
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence)
-        return ResponseStream(await self._respond(method, path, body, query, headers, timeout))
+    ) -> Stream:
+        answer = await self._ask(partial(self._transport.open, silence=silence), method, path, body, query, headers)
+        assert answer.stream is not None
+        return answer.stream
 
-    async def _respond(
+    async def _ask(
         self,
+        send: Callable[[Request], Awaitable[Answer]],
         method: str,
         path: str,
         body: Any,
         query: Mapping[str, str] | None,
         headers: Mapping[str, str] | None,
-        timeout: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
-        """A successful response whose body is still to be read."""
+    ) -> Answer:
+        """Raises ApiError unless the request succeeds."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Content-Type": "application/json", **(headers or {})}
-
-        async def send(proof: Proof) -> aiohttp.ClientResponse:
-            options = await self._options(proof, headers)
-            try:
-                response = await self._session.request(
-                    method, self._server + path, params=query, data=data, timeout=timeout, **options
-                )
-                if response.status >= 400:
-                    raise _refusal(response.status, await response.read())
-            except (aiohttp.ClientError, OSError) as error:
-                raise _silence(error) from error
-            return response
-
         proof = await self._proof()
-        try:
-            response = await send(proof)
-        except ApiError as error:
-            # A token can be revoked, or expire without saying when.
-            if error.status != 401 or not self._credentials.discard(proof):
-                raise
-            response = await send(await self._proof())
-        for warning in response.headers.getall("Warning", ()):
+        answer = await send(await self._authorized(proof, method, path, query, data, headers))
+        # A token can be revoked, or expire without saying when.
+        if answer.status == 401 and self._credentials.discard(proof):
+            answer = await send(await self._authorized(await self._proof(), method, path, query, data, headers))
+        if answer.status >= 300:
+            raise _refusal(answer.status, answer.body)
+        for warning in answer.warnings:
             with contextlib.suppress(msgspec.DecodeError):
                 self.on_warning(msgspec.json.decode(warning.removeprefix("299 - "), type=str))
-        return response
+        return answer
 
     async def _proof(self) -> Proof:
         try:
@@ -169,34 +136,32 @@ class Client(WatchableApi):
         except CredentialsError as error:
             raise ApiError(401, str(error), NO_CREDENTIALS) from None
 
-    async def _options(self, proof: Proof, headers: Mapping[str, str]) -> dict[str, Any]:
-        """aiohttp's arguments for reaching the server as this user."""
+    async def _authorized(
+        self,
+        proof: Proof,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | Sequence[tuple[str, str]] | None,
+        data: bytes | None,
+        headers: Mapping[str, str],
+    ) -> Request:
         authorization = f"Bearer {await self._token()}" if self._token else proof.authorization
         authorizing = [("Authorization", authorization)] if authorization else []
-        secure = self._server.startswith("https:")
-        return {
-            "headers": [*headers.items(), *self._acting_as, *authorizing],
-            "ssl": proof.tls,
-            "server_hostname": (secure and self._access.cluster.tls_server_name) or None,
-            "proxy": self._proxy,
-        }
+        sent = [("User-Agent", f"sluice/{__version__}"), *headers.items(), *self._acting_as, *authorizing]
+        tls_name = (self._server.startswith("https:") and self._access.cluster.tls_server_name) or None
+        return Request(method, self._server + path, query, data, sent, proof.tls, tls_name, self._proxy)
 
     async def output_of(self, namespace: str, pod: str, container: str, command: Sequence[str]) -> AsyncIterator[bytes]:
         query = [("container", container), ("stdout", "true"), *(("command", word) for word in command)]
-        url, options = self._server + PODS.path(namespace, pod, "exec"), await self._options(await self._proof(), {})
+        request = await self._authorized(await self._proof(), "GET", PODS.path(namespace, pod, "exec"), query, None, {})
         outcome = b""
-        try:
-            async with self._session.ws_connect(
-                url, params=query, protocols=[_EXEC_PROTOCOL], timeout=_SILENCE, **options
-            ) as socket:
-                async for message in socket:
-                    # The first byte of a message is its stream: 1 for standard output, and 3 for how the command ended.
-                    if message.type is aiohttp.WSMsgType.BINARY and message.data[:1] == b"\x01":
-                        yield message.data[1:]
-                    elif message.type is aiohttp.WSMsgType.BINARY and message.data[:1] == b"\x03":
-                        outcome += message.data[1:]
-        except (aiohttp.ClientError, OSError) as error:
-            raise _silence(error) from error
+        async with contextlib.aclosing(self._transport.messages(request, _EXEC_PROTOCOL)) as messages:
+            async for message in messages:
+                # The first byte of a message is its stream: 1 for standard output, and 3 for how the command ended.
+                if message[:1] == b"\x01":
+                    yield message[1:]
+                elif message[:1] == b"\x03":
+                    outcome += message[1:]
         if not outcome or msgspec.json.decode(outcome).get("status") != "Success":
             raise _refusal(500, outcome or b"the command's output broke off")
 
@@ -204,23 +169,21 @@ class Client(WatchableApi):
 def _server_of(access: Access) -> str:
     server = access.cluster.server.rstrip("/")
     with contextlib.suppress(ValueError):
-        if URL(server).scheme in ("http", "https") and URL(server).host:
+        url = urlsplit(server)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
             return server
     raise KubeconfigError(f"the cluster's server must be an http or https URL, and not {server!r}")
 
 
 def _proxy_for(access: Access, server: str) -> str | None:
     """Looked up once, where aiohttp would use a thread for each request. A pod reaches its own server directly."""
-    url, proxy = URL(server), access.cluster.proxy_url
-    if not proxy and access.context is not None and not urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+    url, proxy = urlsplit(server), access.cluster.proxy_url
+    place = f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}"
+    if not proxy and access.context is not None and not urllib.request.proxy_bypass(place):
         proxy = urllib.request.getproxies().get(url.scheme, "")
     if proxy.startswith("socks"):
         raise KubeconfigError("a SOCKS proxy is not supported; use an HTTP one")
     return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-
-
-def _silence(error: Exception) -> ApiError:
-    return ApiError(0, f"the API server did not answer: {str(error) or type(error).__name__}")
 
 
 class _Cause(msgspec.Struct):
@@ -242,5 +205,5 @@ def _refusal(code: int, body: bytes) -> ApiError:
         status = msgspec.json.decode(body, type=_Status)
     except msgspec.DecodeError:
         # A proxy in front of the API server answers in its own way.
-        return ApiError(code, body[:500].decode(errors="replace").strip())
+        return ApiError(code, body[:500].decode(errors="replace").strip() or f"the server answered with status {code}")
     return ApiError(code, status.message, status.reason, [cause.reason for cause in status.details.causes])

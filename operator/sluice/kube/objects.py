@@ -1,11 +1,6 @@
-"""Reading and making Kubernetes objects."""
+"""Reading Kubernetes objects."""
 
-from collections.abc import Mapping
 from typing import Any
-
-from sluice.api import names
-from sluice.api.names import API_VERSION
-from sluice.engine.state import Identity
 
 Object = dict[str, Any]
 # A namespace and a name.
@@ -32,27 +27,9 @@ def condition(obj: Object, type: str) -> dict[str, Any]:
     return next((found for found in obj.get("status", {}).get("conditions") or () if found["type"] == type), {})
 
 
-def identify(instance: Object) -> Identity:
-    metadata, annotations = instance["metadata"], annotations_of(instance)
-    level = annotations.get(names.LEVEL, "")
-    return Identity(
-        run_id=annotations.get(names.RUN_ID) or metadata["uid"],
-        uid=metadata["uid"],
-        name=metadata["name"],
-        namespace=metadata["namespace"],
-        business_key=instance["spec"].get("businessKey", ""),
-        level=int(level) if level.isdecimal() else 0,
-    )
+def phase_of(instance: Object) -> str:
+    return str(instance.get("status", {}).get("phase", "Pending"))
 
 
-def owned_metadata(owner: Identity, name: str, labels: Mapping[str, str] | None = None) -> Object:
-    """Metadata for an object that is deleted with the instance. The instance's labels are not copied, or a GitOps tool
-    would take the object for one of its own and prune it."""
-    reference = {"apiVersion": API_VERSION, "kind": "WorkflowInstance", "name": owner.name, "uid": owner.uid}
-    own = {**names.MANAGED, names.INSTANCE: names.label(owner.name), names.INSTANCE_UID: owner.uid}
-    return {
-        "name": name,
-        "namespace": owner.namespace,
-        "labels": {**own, **(labels or {})},
-        "ownerReferences": [reference | {"controller": True}],
-    }
+def message_of(obj: Object) -> str:
+    return str(condition(obj, "Ready").get("message", "The operator has not seen it yet"))

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from sluice.api import names
 from sluice.engine.state import Identity
 from sluice.kube.api import SECRETS, Api
-from sluice.kube.objects import Object, annotations_of, label_of, owned_metadata, version_of
+from sluice.kube.identity import owned_metadata
+from sluice.kube.objects import Object, annotations_of, label_of, version_of
 from sluice.kube.secrets import secret_bytes
 
 # The version of the instance on which the commit that would cite the pack was conditional.

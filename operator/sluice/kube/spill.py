@@ -13,7 +13,8 @@ import msgspec
 
 from sluice.engine import storage
 from sluice.kube.api import ApiError
-from sluice.kube.objects import Object, identify, version_of
+from sluice.kube.identity import identify
+from sluice.kube.objects import Object, version_of
 from sluice.kube.packs import MissingPackError
 from sluice.store import layout
 from sluice.store.envelope import UnreadableError

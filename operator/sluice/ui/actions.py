@@ -13,12 +13,11 @@ from sluice.api.runs import given_input
 from sluice.console import steering
 from sluice.console.errors import ConsoleError, UnansweredError
 from sluice.console.programs import find_run, read
-from sluice.console.reading import phase_of
 from sluice.console.session import ClusterSession, checked_name
 from sluice.console.watching import follow
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube.api import INSTANCES, PROPOSALS, Resource
-from sluice.kube.objects import Object, key_of
+from sluice.kube.objects import Object, key_of, phase_of
 from sluice.ui.questions import SIGNAL_FIELDS, OpenWait, check, input_schema, is_plain, open_wait
 from sluice.values import codec
 

@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable
 
 from sluice.console.errors import explain
-from sluice.console.reading import message_of, phase_of
 from sluice.console.session import ClusterSession
 from sluice.kube.api import DEFINITIONS, INSTANCES, PROPOSALS, QUEUES, ApiError, Resource
-from sluice.kube.objects import Object, condition, key_of
+from sluice.kube.objects import Object, condition, key_of, message_of, phase_of
 from sluice.kube.watching import changes
 from sluice.ui import schedules
 

@@ -6,8 +6,8 @@ from sluice.api import names
 from sluice.api.instance import InstanceSpec
 from sluice.console import advice
 from sluice.console.progress import progress
-from sluice.console.reading import InstanceReading, message_of
-from sluice.kube.objects import Object, annotations_of
+from sluice.console.reading import InstanceReading
+from sluice.kube.objects import Object, annotations_of, message_of
 from sluice.ui.steps import text_of
 from sluice.values import limits
 

@@ -9,7 +9,8 @@ from sluice.console.history import Question
 from sluice.console.reading import InstanceReading
 from sluice.console.session import ClusterSession, is_name
 from sluice.kube.api import INSTANCES, ApiError
-from sluice.kube.objects import Object, identify, label_of
+from sluice.kube.identity import identify
+from sluice.kube.objects import Object, label_of
 from sluice.ui.deleted import LISTED, deleted_rows
 
 # A run that is retried ends again, and has a handler for each ending.

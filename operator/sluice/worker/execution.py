@@ -1,20 +1,19 @@
 """Runs a handler once, and says how it ended. NATS workers, Jobs and local runs all go through here."""
 
 import asyncio
-import contextvars
 import inspect
 import logging
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from sluice.telemetry import tracing
+from sluice.threads import in_thread
 from sluice.values import limits
 from sluice.values.sizes import clip
 from sluice.values.task_errors import ErrorStatus, ErrorType
@@ -26,7 +25,6 @@ from sluice.worker.wire import Assignment, Result
 log = logging.getLogger("sluice.worker")
 _LONGEST_MESSAGE = 2000
 _NO_TOKEN = "The handler returned Deferred(), and this attempt has no token. A task with output artifacts gets none."
-_T = TypeVar("_T")
 
 
 class Execution:
@@ -177,20 +175,3 @@ def _failure(error: Fail) -> Result:
 
 def _text(error: BaseException) -> str:
     return clip(str(error).encode(errors="backslashreplace").decode(), _LONGEST_MESSAGE)
-
-
-async def in_thread(work: Callable[[], _T]) -> _T:
-    """A daemon thread, since a pool's threads would keep the process from ending while a handler hangs."""
-    future: Future[_T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            future.set_result(work())
-        except StopIteration:
-            future.set_exception(RuntimeError("the handler raised StopIteration"))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
-    return await asyncio.wrap_future(future)

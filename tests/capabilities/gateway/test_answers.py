@@ -23,8 +23,8 @@ from sluice.console.programs import find_run
 from sluice.console.session import ClusterSession
 from sluice.controller.settings import Settings
 from sluice.kube.api import Api, ApiError
-from sluice.kube.client import ResponseStream
 from sluice.kube.stored_state import StateReader
+from sluice.kube.transport import ResponseStream
 from sluice.values.levels import UNMARKED
 from sluice.values.times import SECOND, format_time
 

@@ -23,8 +23,8 @@ from sluice.runtime.executor import AbortedError, RunningCall, failed
 from sluice.store.namespaces import Store
 from sluice.store.objects import StoreUnavailableError
 from sluice.store.packing import PackingError
+from sluice.threads import in_thread
 from sluice.worker import ArtifactError, wire
-from sluice.worker.execution import in_thread
 from sluice.worker.transfer import Transfer
 
 

@@ -31,7 +31,8 @@ from sluice.engine.ledger import LedgerEntry
 from sluice.engine.state import State
 from sluice.kube.api import INSTANCES, Api, ApiError, persistently
 from sluice.kube.cache import Cache
-from sluice.kube.objects import Object, identify, key_of
+from sluice.kube.identity import identify
+from sluice.kube.objects import Object, key_of
 from sluice.kube.revisions import Revisions
 from sluice.kube.stored_state import StateReader
 from sluice.runtime.executor import InstanceContext

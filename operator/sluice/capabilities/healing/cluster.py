@@ -21,7 +21,8 @@ from sluice.engine.intake import bar_to_retry
 from sluice.engine.state import State
 from sluice.kube.api import INSTANCES, PROPOSALS, Api, persistently
 from sluice.kube.cache import Cache
-from sluice.kube.objects import Key, Object, key_of, label_of, owned_metadata
+from sluice.kube.identity import owned_metadata
+from sluice.kube.objects import Key, Object, key_of, label_of
 from sluice.kube.revisions import Revisions
 from sluice.kube.stored_state import StateReader
 from sluice.runtime.executor import Executor, InstanceContext

@@ -11,7 +11,8 @@ from sluice.capabilities.jobs import containers, hidden, launch, security, sidec
 from sluice.capabilities.jobs.defaults import PodDefaults
 from sluice.dialects.requests.job import JobRequest
 from sluice.engine.effects import Call
-from sluice.kube.objects import Object, owned_metadata
+from sluice.kube.identity import owned_metadata
+from sluice.kube.objects import Object
 from sluice.runtime.executor import InstanceContext
 
 CONTAINER = TASK_CONTAINER

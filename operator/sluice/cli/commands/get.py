@@ -35,4 +35,4 @@ def get(
         if reading.hidden:
             terminal.err(reading.hidden)
 
-    on_cluster(action, namespace, context)
+    on_cluster(action, namespace, context, brief=not full)

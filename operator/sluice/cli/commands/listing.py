@@ -70,4 +70,4 @@ def list_(
         if not print_data({"apiVersion": "v1", "kind": "List", "items": found}, output):
             print_rows(session, found, "definitions" if definitions else "instances", columns, output)
 
-    on_cluster(action, namespace, context, everywhere)
+    on_cluster(action, namespace, context, everywhere, brief=True)

@@ -14,12 +14,11 @@ from sluice.cli.inputs import json_argument
 from sluice.console import steering
 from sluice.console.advice import TIMER_REASONS
 from sluice.console.errors import ConsoleError
-from sluice.console.reading import phase_of
 from sluice.console.session import ClusterSession
 from sluice.console.steering import CommandAnnotation
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube.api import INSTANCES
-from sluice.kube.objects import Object
+from sluice.kube.objects import Object, phase_of
 from sluice.values import task_tokens
 
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="How long to wait for the operator's answer.")]
