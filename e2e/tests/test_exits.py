@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from e2e.harness import eventually, manifest
+from sluice.api import names
 from tests.dialects.cncf.documents import cncf
 from tests.support import triggerfish
 
@@ -36,6 +37,17 @@ def settled(ns, name):
 
     eventually(released, f"the finalizer of {name} to go")
     return [ns.finish(handler) for handler in handlers(ns, name)]
+
+
+def test_an_instance_is_created_with_the_finalizer_that_it_will_need(ns, reports):
+    ns.define("order", CNCF, onExit={"definition": "report"})
+    instance = manifest("WorkflowInstance", "order", {"definition": "order"})
+
+    def finalizers_at_creation():
+        created = ns.kubectl("create", "--dry-run=server", "-ojson", "-f-", input=json.dumps(instance))
+        return json.loads(created.stdout)["metadata"].get("finalizers")
+
+    assert eventually(finalizers_at_creation, "the definition to be published") == [names.FINALIZER]
 
 
 def test_the_handler_runs_once_after_every_kind_of_ending(ns, reports):

@@ -65,6 +65,7 @@ class Schedule:
         self.has_store, self.has_small_buffer = bool(store), store == "batches"
         self.spills = store == "spill"
         self.seeded = plan.isdigit()
+        self.stamps_finalizer = self.seeded and int(plan) % 2 == 1
         self.random = random.Random(name if plan.isdigit() else self.scenario)
         self.struck = Counter()
         # The faults that had an opportunity.

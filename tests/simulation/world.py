@@ -166,7 +166,9 @@ class World(logging.Handler):
         stamped = stamps(new, old, {"username": user}, own=user == USERNAME, env=env)
         if old is None and names.RUN_ID in stamped:
             stamped[names.RUN_ID] = f"run-{self.nonce()}"
-        return merge(new, {"metadata": {"annotations": stamped}})
+        # Admission only guesses whether the first commit will need the finalizer, so either guess must be safe.
+        guessed = {"finalizers": [names.FINALIZER]} if old is None and self.schedule.stamps_finalizer else {}
+        return merge(new, {"metadata": {"annotations": stamped} | guessed})
 
     def annotate(self, plural, name, key, value):
         self.note(f"user: {key}={value}")

@@ -88,7 +88,8 @@ async def _run(settings: Settings) -> None:
         registry, kopf_settings = kopf_setup.configure()
         watches.register(controller.caches, settings, registry, kopf_settings)
         turns = Turns(controller.instances, controller.clock)
-        handlers.register(registry, controller.review, turns, controller.role, controller.env)
+        finalizer = controller.reconciler.finalizer
+        handlers.register(registry, controller.review, turns, finalizer, controller.role, controller.env)
         kopf_settings.admission.server = webhook.serve
         namespaces, finished = settings.named_namespaces, asyncio.Event()
         kopf_tasks = await kopf.spawn_tasks(

@@ -96,6 +96,8 @@ class Controller:
         )
         finalizer = Finalizer(
             instances=self.instances,
+            definitions=self.definitions,
+            revisions=self.revisions,
             queues=self.queues,
             executors=self.executors,
             hooks=self.hooks.finalizer,

@@ -7,9 +7,12 @@ from sluice.api import names
 from sluice.controller.hooks import FinalizerHooks, InstanceSnapshot
 from sluice.controller.recorder import Recorder
 from sluice.controller.workqueue import WorkQueues
-from sluice.kube.api import INSTANCES
+from sluice.dialects.definitions import Definition
+from sluice.engine.bodies.invoke import Invoke
+from sluice.kube.api import INSTANCES, ApiError
 from sluice.kube.cache import Cache
 from sluice.kube.objects import Key, Object
+from sluice.kube.revisions import RevisionError, Revisions
 from sluice.runtime.executor import Executor
 from sluice.values.times import MINUTE, SECOND, Clock, parse_time
 
@@ -32,6 +35,8 @@ class Finalizer:
         self,
         *,
         instances: Cache,
+        definitions: Cache,
+        revisions: Revisions,
         queues: WorkQueues,
         executors: Mapping[str, Executor],
         hooks: Sequence[FinalizerHooks],
@@ -39,6 +44,8 @@ class Finalizer:
         clock: Clock,
     ) -> None:
         self._instances = instances
+        self._definitions = definitions
+        self._revisions = revisions
         self._executors = executors
         self._hooks = hooks
         self._recorder = recorder
@@ -46,6 +53,25 @@ class Finalizer:
         # The deadline has a queue of its own and reads only metadata, since the instance's reconcile may be stuck.
         self._deadlines = queues.add("deletion", self._release_if_overdue)
         self._deadlines.follow(instances, ignore=lambda obj: not _holds_up(obj))
+
+    async def stamped_on(self, new: Object) -> list[str] | None:
+        """For admission: the finalizers of an instance that is being created, if adding this one now saves a write."""
+        key = (new["metadata"].get("namespace", ""), str((new.get("spec") or {}).get("definition")))
+        revision = (self._definitions.get(key) or {}).get("status", {}).get("revision")
+        if not revision or has_finalizer(new):
+            return None
+        try:
+            definition = await self._revisions.load(key[0], revision)
+        except (ApiError, RevisionError):
+            return None
+        if self._withdraws_first_call(definition) or any(hooks.holds_from_start(definition) for hooks in self._hooks):
+            return [*new["metadata"].get("finalizers", ()), names.FINALIZER]
+        return None
+
+    def _withdraws_first_call(self, definition: Definition) -> bool:
+        body = next(task.body for task in definition.program.root.walk() if not any(task.body.tasks()))
+        executor = self._executors.get(body.kind) if isinstance(body, Invoke) else None
+        return executor is not None and executor.withdraws
 
     async def add_if_needed(self, intended: InstanceSnapshot) -> Object:
         """Call this before the commit that would need the finalizer."""

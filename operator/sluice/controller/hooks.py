@@ -141,6 +141,10 @@ class FinalizerHooks:
     def needs_finalizer(self, snapshot: InstanceSnapshot) -> bool:
         return False
 
+    def holds_from_start(self, definition: Definition) -> bool:
+        """Whether the first commit of its instances will need the finalizer. A wrong answer only costs a write."""
+        return False
+
     async def abandoned(self, obj: Object) -> None:
         """Runs before a deleted instance is let go with its cleanup unfinished. Its state may be gone."""
 

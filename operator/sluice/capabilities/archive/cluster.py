@@ -21,6 +21,7 @@ from sluice.controller.hooks import Commit, CommitHooks, FinalizerHooks, InputHo
 from sluice.controller.memory import MemoryBudget
 from sluice.controller.recorder import Recorder
 from sluice.controller.workqueue import WorkQueue, WorkQueues
+from sluice.dialects.definitions import Definition
 from sluice.engine import recording, storage
 from sluice.engine.entries import CommandEntry
 from sluice.engine.inputs import Input
@@ -168,6 +169,9 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
         progress, record = self._known(snapshot.obj), snapshot.state.recording
         is_over = snapshot.state.ending or _is_deleted_in_review(snapshot)
         return not (is_over and progress and record and progress.archived == record.count)
+
+    def holds_from_start(self, definition: Definition) -> bool:
+        return True
 
     async def finished(self, obj: Object) -> None:
         if not status.has_state(obj):

@@ -24,6 +24,7 @@ from sluice.controller.hooks import (
 from sluice.controller.recorder import Recorder
 from sluice.controller.spawning import Spawner
 from sluice.controller.workqueue import WorkQueue
+from sluice.dialects.definitions import Definition
 from sluice.engine import spans, views
 from sluice.engine.frames import Failure
 from sluice.engine.inputs import Input, Retried
@@ -83,6 +84,9 @@ class ExitHandlers(AdmissionHooks, InputHooks, CommitHooks, FinalizerHooks):
             admission.warnings.append(
                 f'spec.onExit: there is no WorkflowDefinition "{handler.definition}" yet; a handler will wait for it'
             )
+
+    def holds_from_start(self, definition: Definition) -> bool:
+        return definition.spec.on_exit is not None
 
     def needs_finalizer(self, snapshot: InstanceSnapshot) -> bool:
         return (

@@ -13,15 +13,18 @@ from sluice.controller.admission.review import Review
 from sluice.controller.admission.stamps import needs_no_field_owners, stamps
 from sluice.controller.admission.turns import Turns
 from sluice.controller.environment import Environment, Role
+from sluice.controller.finalizer import Finalizer
 from sluice.controller.hooks import Admission
-from sluice.kube.api import DEFINITIONS, TICKETS, ApiError
+from sluice.kube.api import DEFINITIONS, INSTANCES, TICKETS, ApiError
 from sluice.kube.objects import annotations_of
 
 log = logging.getLogger(__name__)
 _SHOWN_ERRORS = 100
 
 
-def register(registry: kopf.OperatorRegistry, review: Review, turns: Turns, role: Role, env: Environment) -> None:
+def register(
+    registry: kopf.OperatorRegistry, review: Review, turns: Turns, finalizer: Finalizer, role: Role, env: Environment
+) -> None:
     @kopf.on.mutate(GROUP, VERSION, "workflowproposals", id="stamp", registry=registry)
     @kopf.on.mutate(GROUP, VERSION, "workflowinstances", id="stamp", registry=registry)
     async def stamp(
@@ -34,6 +37,8 @@ def register(registry: kopf.OperatorRegistry, review: Review, turns: Turns, role
             patch.metadata.annotations[key] = value
         if old is None and needs_no_field_owners(body):
             patch.metadata["managedFields"] = None
+        if old is None and body["kind"] == INSTANCES.kind and (finalizers := await finalizer.stamped_on(dict(body))):
+            patch.metadata["finalizers"] = finalizers
         if old and input_was_mangled(dict(body), dict(old)):
             # A merge patch could not put a null back.
             patch.fns.append(lambda new: new["spec"].update(input=old["spec"].get("input")))
