@@ -7,6 +7,7 @@ suspects are reconciled one at a time, so that a further crash counts against on
 
 import asyncio
 import contextlib
+import os
 import zlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -94,11 +95,13 @@ class CrashLog:
                 await self._suspects_turn.acquire()
                 self._suspect = key
         if self._directory:
-            (self._directory / "running" / self._watched[key]).touch()
+            # Not through pathlib, which would take 3% of a step.
+            os.close(os.open(f"{self._directory}/running/{self._watched[key]}", os.O_CREAT, 0o600))
 
     def _end(self, key: Key) -> None:
         if self._suspect == key:
             self._suspect = None
             self._suspects_turn.release()
         if self._directory:
-            (self._directory / "running" / self._watched[key]).unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{self._directory}/running/{self._watched[key]}")  # noqa: PTH108

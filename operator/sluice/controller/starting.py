@@ -1,7 +1,7 @@
 """An instance's first state: which revision it pins, and what it is given."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sluice.api import names
@@ -22,6 +22,7 @@ from sluice.kube.revisions import Revisions
 from sluice.runtime.executor import InstanceContext
 from sluice.values.levels import UNMARKED, Sensitivity, highest
 from sluice.values.times import Clock
+from sluice.worker.sharing import SharedRequests
 
 # A definition that appears wakes its instances, so this is only a fallback.
 _RECHECK = 60
@@ -33,6 +34,7 @@ class Starter:
     revisions: Revisions
     publisher: DefinitionReconciler
     clock: Clock
+    _reads: SharedRequests[Object | None] = field(default_factory=SharedRequests, init=False)
 
     async def first_snapshot(self, obj: Object) -> InstanceSnapshot:
         """Raises BlockedError while something is missing."""
@@ -58,7 +60,7 @@ class Starter:
         if pinned := annotations_of(obj).get(names.REVISION):
             return pinned
         # Read live: when a definition and an instance are applied together, the instance's event can come first.
-        definition = await self.api.get(DEFINITIONS, namespace, name)
+        definition = await self._reads.join((namespace, name), lambda: self.api.get(DEFINITIONS, namespace, name))
         if definition is None or definition["metadata"].get("deletionTimestamp"):
             raise BlockedError("DefinitionNotFound", f'Waiting for the WorkflowDefinition "{name}"', _RECHECK)
         try:

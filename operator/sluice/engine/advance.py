@@ -71,8 +71,7 @@ def advance(
     run.state.scale.age()
     if until is not None:
         timing.judge_until(run, until)
-    for input in inputs:
-        intake.apply(run, input)
+    intake.apply_all(run, inputs)
     if run.offers:
         run.addressed = offers.matchers(program, state).keys()
     if run.state.root and not run.state.ending and not run.state.hold:

@@ -1,9 +1,10 @@
 """What an instance wants done. A driver commits the state first, and performs the effects second."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from sluice.engine import spans
@@ -16,9 +17,8 @@ from sluice.engine.state import State
 from sluice.values.levels import Level, Sensitivity
 
 
-@dataclass(frozen=True, kw_only=True)
-class Call:
-    """One attempt of one step."""
+class Call(Struct, frozen=True, kw_only=True):
+    """One attempt of one step. Each commit builds all of a run's several times, which a dataclass would make slow."""
 
     # The step's counter and the attempt: unique within the run.
     id: str
@@ -92,20 +92,14 @@ def outstanding(program: Program, state: State, *, deferred: bool = False) -> li
 
     With `deferred`, the attempts that await a completion instead, and so have no executor.
     """
-    return list(_calls(program, state, state.root, (), deferred)) if state.root else []
-
-
-def _calls(program: Program, state: State, frame: Frame, items: tuple[int, ...], deferred: bool) -> Iterator[Call]:
-    if frame.item is not None:
-        items = (*items, frame.item)
-    work = frame.work
-    if work and work.request:
-        task = program.tasks[frame.node]
-        assert isinstance(task.body, Invoke)
+    calls, sensitivity, no_cache = [], state.sensitivity, NO_CACHE.is_set(state)
+    for frame, items in _working(state.root, (), []) if state.root else ():
+        work, task = frame.work, program.tasks[frame.node]
+        assert work and work.request and isinstance(task.body, Invoke)
         for attempt in work.open_attempts:
             if attempt.deferred != deferred:
                 continue
-            yield Call(
+            call = Call(
                 id=call_id(frame, attempt),
                 key=f"{state.identity.run_id}-{frame.key}",
                 step=frame.key,
@@ -117,7 +111,7 @@ def _calls(program: Program, state: State, frame: Frame, items: tuple[int, ...],
                 task=task.name,
                 items=items,
                 deadline=attempt.deadline,
-                sensitivity=state.sensitivity,
+                sensitivity=sensitivity,
                 ticket=attempt.ticket,
                 stop=attempt.stop,
                 overdue=attempt.overdue,
@@ -125,12 +119,26 @@ def _calls(program: Program, state: State, frame: Frame, items: tuple[int, ...],
                 outcome_unknown=attempt is not work.in_flight,
                 artifacts=work.exchange.value if work.exchange else None,
                 cache=work.cache.value if work.cache else None,
-                no_cache=NO_CACHE.is_set(state),
+                no_cache=no_cache,
                 traceparent=spans.of_attempt(state, attempt),
                 checkpoint=work.checkpoint.value.value if work.checkpoint else None,
             )
+            calls.append(call)
+    return calls
+
+
+_Placed = list[tuple[Frame, tuple[int, ...]]]
+
+
+def _working(frame: Frame, items: tuple[int, ...], found: _Placed) -> _Placed:
+    """Adds each frame that has made a request, with its position in each enclosing loop or fork."""
+    if frame.item is not None:
+        items = (*items, frame.item)
+    if frame.work and frame.work.request:
+        found.append((frame, items))
     for child in frame.below():
-        yield from _calls(program, state, child, items, deferred)
+        _working(child, items, found)
+    return found
 
 
 def stamp(state: State, call: Call, ticket: Any) -> None:

@@ -267,9 +267,11 @@ class Frame(Struct, omit_defaults=True):
         return [*below, *self.undoing] if self.undoing else below
 
     def walk(self) -> Iterator["Frame"]:
-        yield self
-        for child in self.below():
-            yield from child.walk()
+        """This frame and all below it, each before its own."""
+        ahead = [self]
+        while ahead:
+            yield (frame := ahead.pop())
+            ahead += reversed(frame.below())
 
     def copy(self) -> "Frame":
         return replace(

@@ -3,6 +3,8 @@
 The functions that apply a command return why it was rejected, or None.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from sluice.engine import decisions, deferral, permits, recording
@@ -40,10 +42,27 @@ from sluice.values.sizes import clip
 _REMEMBERED_TOKENS = 32
 
 
-def apply(run: Run, input: Input) -> None:
+def apply_all(run: Run, inputs: Iterable[Input]) -> None:
+    # A wide loop's reports come by the dozen, and move no frame, so they share one walk of the tree.
+    frame_of: dict[str, Frame] = {}
+    for input in inputs:
+        if isinstance(input, Reported | Delayed | Delivered):
+            frame_of = frame_of or _frames_by_call(run.state)
+            if frame := frame_of.get(input.call):
+                _route_to_attempt(run, frame, input)
+        else:
+            frame_of = {}
+            _apply(run, input)
+
+
+def _frames_by_call(state: State) -> dict[str, Frame]:
+    return {
+        call_id(frame, attempt): frame for frame in state.frames() if frame.work for attempt in frame.work.open_attempts
+    }
+
+
+def _apply(run: Run, input: Input) -> None:
     match input:
-        case Reported() | Delayed() | Delivered():
-            _route_to_attempt(run, input)
         case Checkpointed():
             _keep_checkpoint(run, input)
         case Granted():
@@ -78,23 +97,20 @@ def apply(run: Run, input: Input) -> None:
             run.receipt(input.kind, input.id, input.sender, input.reason)
 
 
-def _route_to_attempt(run: Run, input: Reported | Delayed | Delivered) -> None:
+def _route_to_attempt(run: Run, frame: Frame, input: Reported | Delayed | Delivered) -> None:
     """A report on an attempt that nothing awaits is a repeat, or too late, and changes nothing."""
-    for frame in run.state.frames():
-        work = frame.work
-        for attempt in work.open_attempts if work else ():
-            if call_id(frame, attempt) != input.call:
-                continue
-            body = run.program.tasks[frame.node].body
-            assert isinstance(body, Invoke) and work is not None
-            if isinstance(input, Reported):
-                body.receive(run, frame, attempt, input.report)
-            elif isinstance(input, Delivered):
-                assert isinstance(body, Subscribe)
-                body.deliver(run, frame, attempt, input)
-            elif attempt is work.in_flight and not attempt.deferred:
-                _delay(run, frame, input)
-            return
+    work, body = frame.work, run.program.tasks[frame.node].body
+    assert isinstance(body, Invoke) and work is not None
+    attempt = next((attempt for attempt in work.open_attempts if call_id(frame, attempt) == input.call), None)
+    if attempt is None:
+        return
+    if isinstance(input, Reported):
+        body.receive(run, frame, attempt, input.report)
+    elif isinstance(input, Delivered):
+        assert isinstance(body, Subscribe)
+        body.deliver(run, frame, attempt, input)
+    elif attempt is work.in_flight and not attempt.deferred:
+        _delay(run, frame, input)
 
 
 def _keep_checkpoint(run: Run, input: Checkpointed) -> None:

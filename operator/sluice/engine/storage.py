@@ -86,6 +86,8 @@ class Saved:
     weights: Mapping[str, int] = field(default_factory=dict)
     # The bytes of JSON in each pack, spilled or not, whether or not they are cited.
     contents: Mapping[str, int] = field(default_factory=dict)
+    # By `id(value)`: the boxes' values that are in the state itself, so that the next save need not measure them.
+    inline: Mapping[int, Any] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -109,7 +111,8 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
     previous = previous or Saved("")
     blobs: list[bytes] = []
     packed_values: dict[int, tuple[Any, str]] = {}
-    known = _worth_citing(previous)
+    known, was_inline = _worth_citing(previous), previous.inline
+    inline: dict[int, Any] = {}
 
     def put_in_pack(value: Any) -> str:
         if id(value) not in packed_values:
@@ -125,7 +128,8 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
 
     def pack(value: Any) -> Any:
         """[value] is inline, a string is a reference, and an object is one whose members are packed."""
-        if fits(value, _INLINE_VALUE):
+        if id(value) in was_inline or id(value) in inline or fits(value, _INLINE_VALUE):
+            inline[id(value)] = value
             return [value]
         if isinstance(value, dict) and len(value) <= _SPLIT_FIELDS:
             return {
@@ -160,9 +164,8 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
     envelope.no_permits = bool(spilled) and not any(permits.held_or_wanted(state))
     if (size := sum(sizes.values())) > _STATED_SIZE:
         envelope.size = size
-    return Saved(
-        msgspec.json.encode(envelope).decode(), packs, packed_values, chunks, sizes, spilled, weights, contents
-    )
+    text = msgspec.json.encode(envelope).decode()
+    return Saved(text, packs, packed_values, chunks, sizes, spilled, weights, contents, inline)
 
 
 def chunked(content: bytes) -> tuple[bytes, ...]:

@@ -1,7 +1,6 @@
 """The interface between a driver and the executors, each of which carries out one kind of call."""
 
 import asyncio
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -132,11 +131,12 @@ class RunningCall:
                 self.result_check.done.set()
             was_watching = self.watching
             self.watching, self.result_check.awaited = adoptable, changed
+            timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, changed.set)
             try:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(seconds):
-                        await changed.wait()
+                await changed.wait()
             finally:
+                if timer:
+                    timer.cancel()
                 self.watching, self.result_check.awaited = was_watching, None
         changed.clear()
 

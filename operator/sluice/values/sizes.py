@@ -60,6 +60,13 @@ class SizeCache:
             else:
                 members = value
             for member in members:
+                # Most members are short texts and integers, for which a call would be most of the cost.
+                if type(member) is str and len(member) < _WORTH_REMEMBERING and member.isascii():
+                    size += len(member) + 2
+                    continue
+                if type(member) is int:
+                    size += len(str(member))
+                    continue
                 member_size, member_depth = self.weigh(member)
                 size += member_size
                 if member_depth > depth:

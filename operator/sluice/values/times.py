@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import isodate
 
@@ -18,8 +19,14 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 
 def format_time(time: int) -> str:
-    text = (_EPOCH + time * _MILLISECOND).isoformat(timespec="milliseconds")
-    return text.replace("+00:00", "Z")
+    seconds, milliseconds = divmod(time, SECOND)
+    return f"{_format_seconds(seconds)}.{milliseconds:03}Z"
+
+
+# Each status shows about ten times, most of them within the last few seconds.
+@lru_cache(256)
+def _format_seconds(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")
 
 
 def parse_time(text: str) -> int:

@@ -198,7 +198,8 @@ class Connection:
 
     async def request(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> dict[str, Any]:
         async with self._guard():
-            reply = await self._client.request(subject, data, 2 * _TIMEOUT, headers=headers)
+            # The guard has the timeout, and a second timer for each request would be wasted.
+            reply = await self._client.request(subject, data, None, headers=headers)  # type: ignore[arg-type]
             answer = msgspec.json.decode(reply.data, type=dict[str, Any])
         if error := answer.get("error"):
             raise BrokerError(error.get("description", "the server refused"), error.get("err_code", 0))

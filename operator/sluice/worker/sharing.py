@@ -1,8 +1,9 @@
 """One request in place of many equal ones."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 _T = TypeVar("_T")
 
@@ -23,3 +24,13 @@ class SharedRequest(Generic[_T]):
         async with self._one_at_a_time:
             self._unsent = None
             return await request()
+
+
+class SharedRequests(Generic[_T]):
+    """The same for each of many keys. A key that nobody waits for takes no memory."""
+
+    def __init__(self) -> None:
+        self._by_key: WeakValueDictionary[Hashable, SharedRequest[_T]] = WeakValueDictionary()
+
+    async def join(self, key: Hashable, request: Callable[[], Awaitable[_T]]) -> _T:
+        return await self._by_key.setdefault(key, SharedRequest()).join(request)

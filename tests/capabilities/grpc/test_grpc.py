@@ -6,11 +6,11 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from ipaddress import ip_address
 
 import grpc
 import pytest
+from msgspec.structs import replace
 
 from e2e.peers import connector, secret
 from e2e.proxy import self_signed, tinyproxy

@@ -4,9 +4,9 @@ import asyncio
 import base64
 import json
 import sys
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from sluice.capabilities.jobs import manifests
 from sluice.capabilities.jobs.defaults import PodDefaults

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from sluice.worker.broker import Connection
-from sluice.worker.sharing import SharedRequest
+from sluice.worker.sharing import SharedRequest, SharedRequests
 from sluice.worker.wire import Lane
 from tests.capabilities.queues.rig import ADDRESS, Gate, Rig, Server, until
 
@@ -77,3 +78,14 @@ async def test_nobody_gets_the_answer_to_a_request_that_was_sent_before_it_asked
     late.pop(0).cancel()
     answer.set()
     assert await asyncio.gather(*early, *late) == [0, 0, 1, 1]
+
+
+async def test_only_requests_with_one_key_are_shared():
+    shared, sent = SharedRequests(), []
+
+    async def request(key):
+        sent.append(key)
+        return key
+
+    assert await asyncio.gather(*(shared.join(key, partial(request, key)) for key in "abab")) == [*"abab"]
+    assert sent == [*"ab"]

@@ -1,9 +1,9 @@
 import asyncio
 import json
 import sys
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from sluice.capabilities.queues import assignments
 from sluice.capabilities.queues.nats.sweeping import sweep

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from sluice.api.queue import JobBackend
 from sluice.capabilities.queues import assignments
@@ -27,7 +28,11 @@ class _JobCall(RunningCall):
         self._outer = outer
         self._request = request
         super().__init__(
-            outer.context, replace(outer.call, request=request), adopted, outer.send, result_check=outer.result_check
+            outer.context,
+            structs.replace(outer.call, request=request),
+            adopted,
+            outer.send,
+            result_check=outer.result_check,
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -42,7 +47,7 @@ class _JobCall(RunningCall):
         async def relay() -> None:
             for event in (self._outer.stopping, self._outer.aborting):
                 await event.wait()
-                self.update(replace(self._outer.call, request=self._request))
+                self.update(structs.replace(self._outer.call, request=self._request))
 
         relaying = asyncio.create_task(relay())
         try:
@@ -63,7 +68,7 @@ async def run_as_job(
         # The TaskQueue changed after the attempt was committed. With `outcome_unknown`, the Job executor follows a
         # Job that exists, and never creates one.
         inner = _JobCall(running, {"job": _LAST_LINE}, adopted=True)
-        inner.call = replace(inner.call, outcome_unknown=True)
+        inner.call = structs.replace(inner.call, outcome_unknown=True)
     else:
         request: JobRequest = {
             "container": {"image": handler.image, "command": 'exec "$@"', "args": handler.command},

@@ -11,11 +11,13 @@ from sluice.controller.environment import Environment
 from sluice.controller.hooks import BackgroundHooks, BackgroundTask
 from sluice.controller.settings import Settings
 from sluice.kube.api import Api, ApiError, Resource
+from sluice.kube.objects import Object
 from sluice.store import layout
 from sluice.store.envelope import Keyring
 from sluice.store.keeping import Keeper
 from sluice.store.namespaces import NamespaceGoneError, NamespaceStore, Store
 from sluice.store.objects import ObjectStore, StoreUnavailableError
+from sluice.worker.sharing import SharedRequests
 
 NAMESPACES = Resource("v1", "namespaces", "Namespace")
 _REMEMBERED_INSTANCES = 20_000
@@ -46,6 +48,7 @@ class ClusterStore(Store, BackgroundHooks):
         )
         # The UID of each instance's namespace, by the instance's own.
         self._namespace_uids: dict[str, str] = {}
+        self._reads = SharedRequests[Object | None]()
 
     async def namespace(self, name: str, *, instance_uid: str = "") -> NamespaceStore:
         uid = self._namespace_uids.get(instance_uid) or await self.uid_of(name)
@@ -62,7 +65,7 @@ class ClusterStore(Store, BackgroundHooks):
         if not self._settings.watches(name) or layout.segment(name) != name:
             return None
         try:
-            namespace = await self._api.get(NAMESPACES, None, name)
+            namespace = await self._reads.join(name, lambda: self._api.get(NAMESPACES, None, name))
         except ApiError as error:
             raise StoreUnavailableError(f'the namespace "{name}" could not be read: {error}') from None
         return namespace["metadata"]["uid"] if namespace else None

@@ -292,7 +292,6 @@ class QueueLink:
         elif kind == "claim" and not is_withdrawal(message.data):
             attempt.claimed, attempt.heard_at = True, self.clock()
             attempt.changed.set()
-            self.on_change()
 
     async def _on_heartbeat(self, message: Msg) -> None:
         try:
