@@ -52,14 +52,19 @@ async def _mid_run_status(bench):
             return instance["status"]
 
 
-async def _write_floor(bench, status):
-    """Conditional status writes, on instances of a shard that no operator serves: one at a time, and in a crowd."""
-    objects = [await bench.create("chain", PAYLOAD, labels={names.SHARD: "nobody"}) for _ in range(AT_ONCE)]
-
+async def unserved_instances(bench, count):
+    """Instances of a shard that no operator serves."""
+    objects = [await bench.create("chain", PAYLOAD, labels={names.SHARD: "nobody"}) for _ in range(count)]
     # As admission does for the instances that are served.
     untracked = {"metadata": {"managedFields": [{}]}}
     objects = [await bench.api.patch(INSTANCES, bench.ns.name, obj["metadata"]["name"], untracked) for obj in objects]
     await bench.settled_writes()
+    return objects
+
+
+async def _write_floor(bench, status):
+    """Conditional status writes: one at a time, and in a crowd."""
+    objects = await unserved_instances(bench, AT_ONCE)
 
     async def write(index):
         for _ in range(STEPS):

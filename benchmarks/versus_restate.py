@@ -3,8 +3,8 @@
 import json
 from functools import partial
 
-from benchmarks import restate_peer
-from benchmarks.bench import ROUNDS, timed
+from benchmarks import floors, restate_peer
+from benchmarks.bench import ROUNDS, ratios, timed
 from benchmarks.chains import AT_ONCE, PAYLOAD, prepare_chain, step_ms_alone, steps_per_s
 from benchmarks.processes import with_cpu_ms
 from benchmarks.temporal_peer import STEPS
@@ -57,16 +57,22 @@ async def _restate(run, kind):
     return await step_ms_alone(chain), await _items_per_s(last_result), await steps_per_s(chain)
 
 
+def _compared(ours, theirs, suffix):
+    keys = (f"{work}_{suffix}" for work in ("step_latency", "fan_out", "throughput"))
+    return dict(zip(keys, ratios(ours, theirs), strict=True))
+
+
 async def _round(bench):
-    ours, figures = await _sluice(bench)
+    sides = {}
+    sides["sluice"], figures = await _sluice(bench)
+    sides["floor"] = await floors.measure(bench, ITEMS, WIDTH)
     async with restate_peer.server() as run:
-        sides = {"sluice": ours, "restate": await _restate(run, ""), "restate_inline": await _restate(run, "Inline")}
+        sides |= {"restate": await _restate(run, ""), "restate_inline": await _restate(run, "Inline")}
     for side, measured in sides.items():
         figures |= zip((f"{side}_step_ms", f"{side}_items_per_s", f"{side}_steps_per_s"), measured, strict=True)
-        if side != "sluice":
-            keys = (f"step_latency_vs_{side}", f"fan_out_vs_{side}", f"throughput_vs_{side}")
-            figures |= {key: a / b for key, a, b in zip(keys, ours, measured, strict=True)}
-    return figures
+    for peer in ("restate", "restate_inline"):
+        figures |= _compared(sides["sluice"], sides[peer], f"vs_{peer}")
+    return figures | _compared(sides["floor"], sides["restate"], "floor_vs_restate")
 
 
 async def compare(bench):
