@@ -7,11 +7,13 @@ import random
 import secrets
 import time
 import uuid
+from typing import NamedTuple
 
 import yaml
 
 from benchmarks import chains
-from benchmarks.bench import each, ratios, timed
+from benchmarks.bench import each, timed
+from benchmarks.processes import with_cpu_ms
 from benchmarks.temporal_peer import STEPS
 from e2e.archive import view_of
 from e2e.console import sluice
@@ -114,8 +116,16 @@ def _writes(release):
     )
 
 
+class _Crowd(NamedTuple):
+    # Until every run has ended and lost its finalizer.
+    steps_per_s: float
+    # For a run.
+    writes: float
+    # For a step, by party.
+    cpu_ms: dict[str, float]
+
+
 async def _crowd(bench, release):
-    """Steps a second until every run has ended and lost its finalizer, and API writes for a run."""
     labels = {names.SHARD: release.release, "crowd": secrets.token_hex(4)}
 
     async def run():
@@ -130,8 +140,9 @@ async def _crowd(bench, release):
     def listed():
         return bench.api.list(INSTANCES, bench.ns.name, labels, metadata_only=True)
 
-    before, seconds = _writes(release), await timed(all_runs())
-    return AT_ONCE * STEPS / seconds, (_writes(release) - before) / AT_ONCE
+    before = _writes(release)
+    seconds, cpu = await with_cpu_ms(timed(all_runs()), per=AT_ONCE * STEPS)
+    return _Crowd(AT_ONCE * STEPS / seconds, (_writes(release) - before) / AT_ONCE, cpu)
 
 
 def releases(archived, plain):
@@ -161,14 +172,16 @@ async def compare(on, off):
         for side in (on, off) if pair % 2 else (off, on):
             crowds[side].append(await _crowd(*side))
     # The first pair warms up.
-    (with_store, writes_with), (without, writes_without) = (zip(*crowds[side][1:], strict=True) for side in (on, off))
+    pairs = [*zip(crowds[on], crowds[off], strict=True)][1:]
     return {
-        "steps_per_s_archived": with_store,
-        "steps_per_s_unarchived": without,
-        "throughput_archived_vs_not": ratios(with_store, without),
-        "archive_extra_writes_per_run": [
-            ours - theirs for ours, theirs in zip(writes_with, writes_without, strict=True)
-        ],
+        "steps_per_s_archived": [ours.steps_per_s for ours, _ in pairs],
+        "steps_per_s_unarchived": [theirs.steps_per_s for _, theirs in pairs],
+        "throughput_archived_vs_not": [ours.steps_per_s / theirs.steps_per_s for ours, theirs in pairs],
+        "archive_extra_writes_per_run": [ours.writes - theirs.writes for ours, theirs in pairs],
+        **{
+            f"archive_extra_cpu_ms_{party}": [ours.cpu_ms[party] - theirs.cpu_ms[party] for ours, theirs in pairs]
+            for party in ("apiserver", "etcd", "operator", "store")
+        },
     }
 
 
