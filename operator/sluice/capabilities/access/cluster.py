@@ -13,11 +13,12 @@ from sluice.capabilities.healing.proposed import proposed_definition
 from sluice.controller.hooks import Admission, AdmissionHooks
 from sluice.dialects.definitions import Definition
 from sluice.kube.api import CONNECTORS, DEFINITIONS, Api, Resource
-from sluice.kube.objects import Key, annotations_of, key_of
+from sluice.kube.objects import Key, Object, annotations_of, key_of
 from sluice.kube.revisions import RevisionError, Revisions
 from sluice.runtime.offloading import Offload
 from sluice.values import codec
 from sluice.values.times import SECOND, Clock
+from sluice.worker.sharing import SharedRequests
 
 _REVIEWS = Resource("authorization.k8s.io/v1", "subjectaccessreviews", "SubjectAccessReview")
 # How long a permission is remembered, so that a burst of instances costs one review. A refusal is never remembered.
@@ -35,6 +36,7 @@ class AccessReview(AdmissionHooks):
         self._offload = offload
         self._allowed: set[tuple[bytes, str, Right]] = set()
         self._since = 0
+        self._reviews = SharedRequests[Object]()
 
     async def admit(self, admission: Admission) -> None:
         # The operator starts children and scheduled runs on rights that were checked with their definitions.
@@ -95,7 +97,8 @@ class AccessReview(AdmissionHooks):
             resource, _, subresource = right.resource.partition("/")
             attributes = right._asdict() | {"namespace": namespace, "resource": resource, "subresource": subresource}
             spec = who | {"resourceAttributes": attributes}
-            if not (await self._api.create(_REVIEWS, {"spec": spec}))["status"]["allowed"]:
+            review = await self._reviews.join(question, lambda: self._api.create(_REVIEWS, {"spec": spec}))
+            if not review["status"]["allowed"]:
                 return False
             self._allowed.add(question)
         return True
