@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from sluice.engine import storage
 from sluice.engine.advance import advance
+from sluice.engine.boxes import Box
 from sluice.engine.inputs import Cancelled
+from sluice.engine.state import Recording, Series
 from sluice.values import codec
 from sluice.values.levels import Sensitivity
 from tests.support import Drive, triggerfish
@@ -52,6 +54,40 @@ def test_a_page_of_history_does_not_keep_the_large_value_that_was_packed_with_it
         drive.succeed(f"{step}" + "x" * size)
     assert sum(len(zlib.decompress(pack)) for pack in drive.packs.values()) < 3 * size
     assert len(drive.record["steps"]) == 101
+
+
+def recorded(*results, **options):
+    drive = Drive(CALLS, **options)
+    drive.state.recording = Recording(series=(Series("s", "uid"),))
+    for result in results:
+        drive.succeed(result)
+    return drive
+
+
+def test_a_records_buffer_adds_little_to_the_text_and_keeps_its_numbers():
+    results = [codec.loads(f'{{"amount": {n}.10, "zero": -0}}') for n in range(10)]
+    drive, unrecorded = recorded(*results), Drive(CALLS)
+    for result in results:
+        unrecorded.succeed(result)
+    assert len(drive.saved.text) < len(unrecorded.saved.text) + 1000
+    outputs = [entry.output.value for entry in drive.state.recording.buffer if entry.output]
+    assert codec.dumps(outputs) == codec.dumps(results)
+
+
+def test_a_pack_that_only_a_deflated_buffer_cites_is_kept():
+    drive = recorded(1, "x" * 7000, 2, 3)
+    assert "deflated" in drive.saved.text
+    assert "x" * 7000 in [entry.output.value for entry in drive.state.recording.buffer if entry.output]
+
+
+def test_a_value_stays_right_when_the_one_that_had_its_address_is_gone():
+    """`Drive` loads each state that it saves, and the operator does not."""
+    state, saved = Drive(CALLS).state, None
+    for size in (10, 7000, 10, 7000):
+        state.input = None
+        state.input = Box(["x" * size])
+        saved = storage.save(state, "m", saved)
+        assert bool(saved.packs) == (size == 7000)
 
 
 def test_classified_data_is_only_in_packs():

@@ -33,8 +33,8 @@ HOLDS = {
 }
 
 
-def opened(name):
-    stored = codec.loads((FOLDER / f"{name}.json").read_bytes())
+def opened(name, folder=FOLDER):
+    stored = codec.loads((folder / f"{name}.json").read_bytes())
     instances = [obj for kind, obj in stored["snapshot"]["objects"] if kind == "workflowinstances"]
     return stored, [storage.load(obj["status"]["state"], {})[0] for obj in instances]
 
@@ -50,6 +50,13 @@ def test_it_opens_and_is_finished(name):
     stored, states = opened(name)
     assert HOLDS[name](*states)
     assert finish(stored).judge.records.checked == (name == "recording")
+
+
+def test_a_deflated_buffer_opens_and_its_record_is_finished():
+    stored, (state,) = opened("recording", FOLDER.with_name("deflated-buffer-1"))
+    assert "deflated" in codec.dumps(stored)
+    assert (len(state.recording.buffer) > 1, state.recording.deflated) == (True, b"")
+    assert finish(stored).judge.records.checked
 
 
 def test_open_spans_are_ended_in_their_trace(monkeypatch):

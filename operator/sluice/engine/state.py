@@ -125,6 +125,8 @@ class Recording(Struct, omit_defaults=True):
     blocked_since: int | None = None
     # What the record lacks and why, for people.
     gap: str = ""
+    # Only in the stored form, in place of a short buffer: its JSON in zlib's format. See storage.py.
+    deflated: bytes = b""
 
     @property
     def count(self) -> int:

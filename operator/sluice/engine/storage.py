@@ -8,13 +8,14 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from sluice.engine import permits
 from sluice.engine.boxes import Box
-from sluice.engine.state import State
+from sluice.engine.state import BufferedEntry, State
 from sluice.values import codec
 from sluice.values.limits import KIB, MIB
 
@@ -25,6 +26,8 @@ _INLINE_VALUE = 6 * KIB
 _INLINE_MEMBER = KIB
 _STATED_SIZE = 128 * KIB
 _SPLIT_FIELDS = 512
+# By `Recording.size`. A longer buffer is about to be stored, or is in a state that goes into a pack.
+_DEFLATED_BUFFER = range(KIB // 2, 12 * KIB)
 # A chunk fits in a Secret.
 _CHUNK = 900 * KIB
 # Where there is an object store, the most compressed bytes that stay in Secrets: of one pack, and of all a state's.
@@ -32,6 +35,7 @@ _UNSPILLED_PACK = 128 * KIB
 _UNSPILLED_TOTAL = MIB
 # The bytes of JSON that a pack may hold for nothing, however little of it is cited.
 _TOLERATED_WASTE = 128 * KIB
+_T = TypeVar("_T")
 
 
 class NewerFormatError(Exception):
@@ -140,7 +144,7 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
     def hook(item: Any) -> Any:
         return pack(item.value) if isinstance(item, Box) else codec.store_exact(item)
 
-    body = msgspec.json.encode(state, enc_hook=hook)
+    body = msgspec.json.encode(_with_deflated_buffer(state, hook), enc_hook=hook)
     cited = {reference.partition(":")[0] for _, reference in packed_values.values()}
     # In status the text is a JSON string, where these two characters take twice the room.
     if state.must_redact or len(body) + body.count(b'"') + body.count(b"\\") > _INLINE_STATE:
@@ -166,6 +170,16 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
         envelope.size = size
     text = msgspec.json.encode(envelope).decode()
     return Saved(text, packs, packed_values, chunks, sizes, spilled, weights, contents, inline)
+
+
+def _with_deflated_buffer(state: State, hook: Callable[[Any], Any]) -> State:
+    """A record's buffer repeats itself, and as text would double the bytes that the API server parses for a commit."""
+    if state.recording is None or state.must_redact or state.recording.size not in _DEFLATED_BUFFER:
+        return state
+    # Setting up zlib's default tables would take longer than compressing so little.
+    deflater = zlib.compressobj(1, wbits=12, memLevel=4)
+    deflated = deflater.compress(msgspec.json.encode(state.recording.buffer, enc_hook=hook)) + deflater.flush()
+    return replace(state, recording=replace(state.recording, buffer=[], deflated=deflated))
 
 
 def chunked(content: bytes) -> tuple[bytes, ...]:
@@ -260,7 +274,13 @@ def load_frames(text: str, packs: Mapping[str, bytes]) -> State:
 
 
 def _decode(body: bytes, unpack: Callable[[Any], Any]) -> State:
-    decoder = msgspec.json.Decoder(
-        State, dec_hook=lambda _, packed: Box(unpack(packed)), float_hook=codec.stored_number
-    )
-    return decoder.decode(codec.keep_minus_zero(body))
+    def decode(data: bytes, type: type[_T]) -> _T:
+        decoder = msgspec.json.Decoder(
+            type, dec_hook=lambda _, packed: Box(unpack(packed)), float_hook=codec.stored_number
+        )
+        return decoder.decode(codec.keep_minus_zero(data))
+
+    state = decode(body, State)
+    if (recording := state.recording) and recording.deflated:
+        recording.buffer, recording.deflated = decode(zlib.decompress(recording.deflated), list[BufferedEntry]), b""
+    return state
