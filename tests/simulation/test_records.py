@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from sluice.capabilities.archive import writer
+from sluice.controller.reconcile import Stages
 from tests.simulation.replay import complaints, crashes, interruptions, simulate
 
 SCENARIOS = ["pulse-order", "pulse-jobs", "cncf-fork", "triggerfish-child", "triggerfish-exit", "triggerfish-heal"]
@@ -33,6 +34,12 @@ def test_seeded_faults_of_the_cluster_and_the_store_lose_nothing_in_silence(scen
 @pytest.mark.parametrize("names", [crashes, interruptions])
 def test_a_crash_a_cancel_or_a_deletion_at_any_moment_leaves_a_whole_record(names):
     assert not any(world.judge.records.cut_off for world in check(names("pulse-jobs+batches")))
+
+
+def test_a_run_loses_its_finalizer_with_no_further_read_of_its_state():
+    with mock.patch.object(Stages, "run", autospec=True, side_effect=Stages.run) as passes:
+        simulate("triggerfish-calls+store")
+    assert passes.call_count and not any(call.args[1].state.ending for call in passes.call_args_list)
 
 
 def test_the_audit_notices_a_batch_that_was_never_written():

@@ -4,6 +4,8 @@ import base64
 import json
 from pathlib import Path
 
+import pytest
+
 from sluice.capabilities.archive.filters import Filter
 from sluice.capabilities.archive.keeping import ArchiveKeeper
 from sluice.capabilities.archive.reader import Archive
@@ -14,6 +16,8 @@ from sluice.store.keeping import StoredRun
 from sluice.values import codec
 
 RECORDED = Path(__file__).with_name("archive-1") / "objects.json"
+# The same run, whose entries by name and by business key hold no copy of its summary.
+EMPTY_INDEXES = Path(__file__).with_name("archive-1-empty-indexes") / "objects.json"
 BORROWING = Path(__file__).with_name("archive-1-borrows") / "objects.json"
 
 
@@ -23,8 +27,9 @@ async def restored(recorded, directory):
     return await LocalStore(directory).namespace("default")
 
 
-async def test_a_recorded_run_opens(tmp_path):
-    archive = Archive(await restored(RECORDED, tmp_path))
+@pytest.mark.parametrize("recorded", [RECORDED, EMPTY_INDEXES], ids=lambda path: path.parent.name)
+async def test_a_recorded_run_opens(recorded, tmp_path):
+    archive = Archive(await restored(recorded, tmp_path))
     run = await archive.find("order")
     for wanted in (Filter(), Filter(business_key="A-17"), Filter(definition="order", phases=["Completed"])):
         assert (await archive.list(wanted)).runs == [run.summary]

@@ -111,6 +111,10 @@ class WorkQueue:
         del self._timers[key]
         self.add(key)
 
+    def is_idle(self, key: Key) -> bool:
+        """Whether the key's last reconcile ran to its end, and no other is due."""
+        return not any(key in keys for keys in (self._running, self._dirty, self._backlog, self._failures))
+
     def has_news(self, key: Key) -> bool:
         """Whether the key was added again while its reconcile runs."""
         return key in self._again

@@ -112,9 +112,10 @@ async def test_the_lines_of_a_classified_run_are_encrypted_like_its_record():
     assert [run.name for run in (await archive.list(Filter())).runs] == ["run-2", "run-1"]
     keyless = NamespaceStore(bucket, "n/", keys=Keyring(b"x" * 32))
     assert (await Archive(keyless).find("run-2")).run_id == "id.2"
-    for key in index.keys(classified.summary):
-        with pytest.raises(UnreadableError, match="encrypted with another key"):
-            await keyless.read(key)
+    by_time, *others = index.keys(classified.summary)
+    with pytest.raises(UnreadableError, match="encrypted with another key"):
+        await keyless.read(by_time)
+    assert {await keyless.get(key) for key in others} == {b""}
 
 
 @pytest.mark.parametrize("selector", ["a=b=c", "a in b", "a,,b", "=b", "a" * 5000])

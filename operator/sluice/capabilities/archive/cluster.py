@@ -5,6 +5,7 @@ archived. Nothing else is written to say so, and stored entries leave the buffer
 """
 
 import asyncio
+import contextlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,7 +29,8 @@ from sluice.engine.inputs import Input
 from sluice.engine.state import Recording, State
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube import packs
-from sluice.kube.api import INSTANCES, persistently
+from sluice.kube.api import INSTANCES, ApiError, persistently
+from sluice.kube.cache import StaleError
 from sluice.kube.objects import Key, Object, annotations_of, key_of
 from sluice.kube.revisions import RevisionError, Revisions
 from sluice.kube.stored_state import StateReader
@@ -71,6 +73,8 @@ class _Progress:
     uid: str
     # The committed run that is to be stored next.
     due: Run | None = None
+    # The commit that `due` is from, if it is the run's end.
+    ended: InstanceSnapshot | None = None
     batch: _Batch | None = None
     # How many entries the run had when it was archived. A retry or a rejected command adds one, and so undoes that.
     archived: int | None = None
@@ -156,7 +160,10 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
         if _is_deleted_in_review(snapshot) or _is_ready_to_archive(state):
             if self.needs_finalizer(snapshot):
                 run = Run(obj, state, snapshot.context.definition.dump())
-                self._offer(run if state.ending else _as_cancelled(run, _DELETED_IN_REVIEW, _last_change(snapshot)))
+                if state.ending:
+                    self._offer(run, ended=snapshot)
+                else:
+                    self._offer(_as_cancelled(run, _DELETED_IN_REVIEW, _last_change(snapshot)))
         elif self._stored_batch(obj, record):
             if _is_in_the_way(snapshot, record):
                 self._instance_queue.add(key_of(obj))
@@ -190,7 +197,7 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
         if key in self._progress and self._progress[key].uid == uid:
             del self._progress[key]
 
-    def _offer(self, run: Run) -> None:
+    def _offer(self, run: Run, ended: InstanceSnapshot | None = None) -> None:
         key = key_of(run.instance)
         progress = self._progress[key] = self._known(run.instance) or _Progress(run.instance["metadata"]["uid"])
         if (wait := progress.retry_at - self._env.clock()) > 0:
@@ -199,7 +206,7 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
         elif progress.failures and progress.due is None and self._is_second_large_retry(key):
             self._back_off(key, progress)
         else:
-            progress.due = run
+            progress.due, progress.ended = run, ended
             self._memory.lend(key)
             self._queue.add(key)
 
@@ -211,7 +218,7 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
     def _back_off(self, key: Key, progress: _Progress) -> None:
         progress.failures += 1
         seconds = min(2 ** (progress.failures - 1), _LONGEST_BACKOFF)
-        progress.due, progress.retry_at = None, self._env.clock() + seconds * SECOND
+        progress.due, progress.ended, progress.retry_at = None, None, self._env.clock() + seconds * SECOND
         self._instance_queue.add_after(key, seconds)
 
     async def _write(self, key: Key) -> None:
@@ -236,9 +243,17 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
             return
         progress.failures = 0
         if progress.due is run:
-            progress.due = None
+            ended, progress.due, progress.ended = progress.ended, None, None
+            if ended:
+                await self._release(ended)
         if wake or progress.due:
             self._instance_queue.add(key)
+
+    async def _release(self, ended: InstanceSnapshot) -> None:
+        """Spares the next reconcile from decoding the state for this. An unfinished one may yet find more owed."""
+        if self._instance_queue.is_idle(key_of(ended.obj)):
+            with contextlib.suppress(StaleError, ApiError):
+                await self._finalizer.release_if_done(ended)
 
     async def _store_due(self, progress: _Progress, run: Run) -> bool:
         """Returns whether the instance has something to do next."""

@@ -1,4 +1,4 @@
-"""How a run is stored. Each object but `borrows` is in the store's envelope, and JSON has a format version.
+"""How a run is stored. Each object here but `borrows` is in the store's envelope, and JSON has a format version.
 
     runs/<run id>/record/head/<ended>-<entries>                     the run at one of its ends; the last one counts
     runs/<run id>/record/borrows                                    empty: a head cites another run's artifacts

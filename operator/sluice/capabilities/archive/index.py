@@ -1,8 +1,8 @@
-"""The indexes of a namespace's runs. A store lists keys in order, so an index is a folder of well-named summaries.
+"""The indexes of a namespace's runs. A store lists keys in order, so an index is a folder of well-named objects.
 
-    index/time/<leaf>
-    index/name/<xx>/<digest of the name>.<leaf>
-    index/key/<xx>/<digest of the business key>.<leaf>
+    index/time/<leaf>                                      the run's summary
+    index/name/<xx>/<digest of the name>.<leaf>            never read, and written empty, which costs a store less
+    index/key/<xx>/<digest of the business key>.<leaf>     the same
 
     <leaf> = <start, counted down>.<digest of the run id>.<end, counted down>.<phase>.<marks>
 
@@ -29,12 +29,14 @@ _FIRST_PAGE = 100
 
 
 class Hit(NamedTuple):
+    # Of the run's summary.
     key: str
     # Where a later page goes on.
     cursor: str
 
 
 def keys(run: Summary) -> list[str]:
+    """The first is that of the summary."""
     marks = _mark("", run.definition)
     for label in run.labels.items():
         marks |= _mark(*label)
@@ -80,7 +82,7 @@ async def scan(store: ObjectStore, wanted: Filter, cursor: str = "") -> AsyncGen
                 return
             is_latest, previous = f"{started}.{run}" != previous, f"{started}.{run}"
             if is_latest and (not wanted.phases or phase in wanted.phases) and int(found, 16) & marks == marks:
-                yield Hit(entry.key, previous)
+                yield Hit(_BY_TIME + entry.key.removeprefix(stem), previous)
         if len(page) < limit:
             return
         after, limit = page[-1].key, PAGE

@@ -34,8 +34,10 @@ async def write_run(store: NamespaceStore, run: Run, offload: Offload) -> None:
         await store.put(format.borrows_key(run.run_id), b"")
     await store.write(format.head_key(run), data, run.sensitivity)
     summary = run.summary
-    listed = format.encode(summary)
-    await asyncio.gather(*(store.write(key, listed, run.sensitivity) for key in index.keys(summary)))
+    by_time, *others = index.keys(summary)
+    await asyncio.gather(
+        store.write(by_time, format.encode(summary), run.sensitivity), *(store.put(key, b"") for key in others)
+    )
 
 
 def _is_light(state: State) -> bool:
