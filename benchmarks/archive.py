@@ -35,8 +35,9 @@ RUNS = int(os.environ.get("SLUICE_ARCHIVED_RUNS", 100_000))
 NEWEST = range(RUNS - 1, RUNS - 51, -1)
 # The runs that are searched for, by business key and by name.
 PICKS = random.Random(0).sample(range(RUNS), 5)
-AT_ONCE = 50
-PAIRS = 12
+# A crowd must span several of the API server's garbage collections, each of which takes a tenth of 50 runs' time.
+AT_ONCE = chains.AT_ONCE
+PAIRS = 8
 
 
 def _finished(namespace, number, now):
