@@ -85,3 +85,17 @@ def test_the_inputs_of_an_earlier_rounds_children_are_deleted():
     uid = world.instance["metadata"]["uid"]
     owned = [secret for secret in world.server.all("secrets") if label_of(secret, names.INSTANCE_UID) == uid]
     assert len([secret for secret in owned if not secret["metadata"].get("annotations")]) == 1
+
+
+def test_the_pod_cap_holds_from_the_first_step_on_a_queue_that_a_round_adds(monkeypatch):
+    [queue] = (manifest for manifest in SCENARIOS["pulse-jobs"]["manifests"] if manifest[0] == "TaskQueue")
+    call = "{call: 'sluice:queue', with: {queue: %s, handler: work, payload: [new, %s slow]}}"
+    branches = ", ".join(f"{name}: {call % (queue[2].get('id', queue[1]), name)}" for name in ("pick", "pack"))
+    first = Cncf().document("hear: {listen: {to: {one: {with: {type: go}}}}}", "next: {call: 'sluice:continue'}")
+    editing(monkeypatch, {"source": Cncf().document(f"both: {{fork: {{branches: [{branches}]}}}}")})
+    manifests = [queue, ("WorkflowDefinition", "main", {"source": first})]
+    story = {"manifests": manifests, "commands": ROUNDS["commands"][:1], "caps": {"taskPods": 1}}
+    world = World(Schedule("rounds"), story).run()
+    assert (world.judge.faults, world.outcome["phase"]) == ([], "Completed")
+    events = [what.partition(":")[0] for _, what in world.trace]
+    assert [event for event in events if event in ("begins", "done")] == ["begins", "done"] * 2

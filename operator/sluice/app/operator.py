@@ -29,7 +29,7 @@ CAPABILITIES = [
     wiring.add_jobs,
     # After jobs, whose executor serves the queues that have no broker.
     wiring.add_queues,
-    # After queues, whose concurrency keys it grants.
+    # After queues, whose concurrency keys it grants, and after those that move a run to another revision.
     wiring.add_limits,
     # After children, jobs and queues, whose executors it wraps.
     wiring.add_artifacts,

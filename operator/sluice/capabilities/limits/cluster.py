@@ -160,13 +160,16 @@ class Limits(InputHooks, CommitHooks, FinalizerHooks, BackgroundHooks):
                     self._instance_queue.add(key_of(instance))
 
     async def collect(self, snapshot: InstanceSnapshot) -> Iterable[Input]:
-        state, limited = snapshot.state, self._limits_of(snapshot)
         if "state" in snapshot.obj.get("status", {}):
             await self._observe(snapshot)
-        inputs = self._arbiter.inputs(state)
-        if rules.same_limits(limited.limits, state.limits) and limited.pod_routes == state.pod_routes:
-            return inputs
-        return [*inputs, limited]
+        return self._arbiter.inputs(snapshot.state)
+
+    async def revise(self, snapshot: InstanceSnapshot, inputs: list[Input]) -> InstanceSnapshot:
+        """Limits are set this late since a new round, a fix or a retry may have brought a program with other queues."""
+        state, limited = snapshot.state, self._limits_of(snapshot)
+        if not rules.same_limits(limited.limits, state.limits) or limited.pod_routes != state.pod_routes:
+            inputs.append(limited)
+        return snapshot
 
     def _limits_of(self, snapshot: InstanceSnapshot) -> Limited:
         """Limits come from the definition and the chart as they are now, whatever revision the run is on."""
