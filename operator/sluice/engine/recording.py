@@ -21,10 +21,14 @@ _ENTRY_BYTES = 150
 
 
 def add(state: State, entry: Entry, input: Box | None = None, output: Box | None = None) -> None:
+    """Adds an entry of the present round."""
+    append(state, replace(entry, round=state.round.number) if state.round else entry, input, output)
+
+
+def append(state: State, entry: Entry, input: Box | None, output: Box | None) -> None:
+    """Adds an entry that names its own round."""
     recording = state.recording
     assert recording is not None
-    if state.round:
-        entry = replace(entry, round=state.round.number)
     last = recording.buffer[-1] if recording.buffer else None
     earlier = [box.value for box in (last.input, last.output) if box] if last else []
     recording.size += _ENTRY_BYTES + sum(_added_size(state, box.value, earlier) for box in (input, output) if box)

@@ -1,4 +1,5 @@
 from sluice.capabilities.archive import rules
+from sluice.engine import rounds
 from sluice.engine.boxes import Box
 from sluice.engine.entries import CommandEntry
 from sluice.engine.inputs import Cancelled, Retried, Signalled
@@ -30,6 +31,21 @@ def test_a_run_from_before_the_store_starts_its_record_from_its_history_and_says
     [first] = recording.buffer
     assert (first.entry.task, first.entry.abbreviated, len(first.output.value["text"]) < 500) == ("first", True, True)
     assert "after the run did" in recording.gap
+
+
+def test_a_record_that_begins_in_a_later_round_gives_each_entry_its_own_round():
+    drive = Drive(WAITS_THEN_LOOPS.rpartition("  - each")[0] + "  - again: {call: 'sluice:continue'}")
+    for id in "ab":
+        drive.sleep(1000).send(Signalled(signal=Signal(id, "approved", Box({}), sender="ann"))).sleep(1000)
+        drive.state = rounds.begin(drive.program, drive.state, "revision", drive.now)
+        drive.send()
+    drive.send(Cancelled(reason="enough"))
+    rules.begin(drive.program, drive.state, "series", drive.now)
+    entries = [each.entry for each in drive.state.recording.buffer]
+    assert [(entry.kind if isinstance(entry, CommandEntry) else entry.task, entry.round) for entry in entries] == [
+        *((name, 2) for name in ("first", "approval", "again", "signal")),
+        *((name, 3) for name in ("first", "cancel")),
+    ]
 
 
 def test_a_full_buffer_makes_the_run_wait_with_a_reason_until_it_is_emptied():

@@ -20,9 +20,11 @@ def begin(program: Program, state: State, series: str, now: int) -> None:
         f"The record began at {format_time(now)}, after the run did. Of what came before, it has at most the last "
         f"{limits.HISTORY_STEPS} steps, with their values cut short, the accepted commands, and no attempts."
     )
-    earlier: list[tuple[Entry, Box | None, Box | None]] = [*_steps_of_history(program, state), *_decisions(state)]
+    steps = _steps_of_history(program, state)
+    decisions = _decisions(state, {step.key: step.round for step, _, _ in steps})
+    earlier: list[tuple[Entry, Box | None, Box | None]] = [*steps, *decisions]
     for entry, input, output in sorted(earlier, key=lambda found: found[0].at):
-        recording.add(state, entry, input, output)
+        recording.append(state, entry, input, output)
 
 
 def _steps_of_history(program: Program, state: State) -> list[tuple[StepEntry, Box | None, Box | None]]:
@@ -34,6 +36,7 @@ def _steps_of_history(program: Program, state: State) -> list[tuple[StepEntry, B
             task=step["task"],
             node=step["node"],
             key=step["key"],
+            round=step.get("round", 1),
             status=step["status"],
             attempts=step.get("attempts", 0),
             error=step.get("error", ""),
@@ -46,10 +49,17 @@ def _steps_of_history(program: Program, state: State) -> list[tuple[StepEntry, B
     return found
 
 
-def _decisions(state: State) -> list[tuple[CommandEntry, None, None]]:
+def _decisions(state: State, round_of_step: dict[int, int]) -> list[tuple[CommandEntry, None, None]]:
+    """Only the present round's start is known, so an earlier command of no known step counts to the round before."""
+    present = state.present_round
+
+    def round_at(time: int) -> int:
+        return present.number if time >= present.started else max(present.number - 1, 1)
+
     entries = [
         CommandEntry(
             at=parse_time(decision["at"]),
+            round=round_of_step.get(decision.get("key", -1)) or round_at(parse_time(decision["at"])),
             kind=decision["kind"],
             action=decision.get("action") or decision.get("name", ""),
             sender=decision.get("sender", ""),
