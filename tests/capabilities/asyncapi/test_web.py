@@ -67,6 +67,25 @@ async def test_server_sent_events_go_on_from_the_last_id_after_an_end_and_after_
     assert asked == [None, "1", "2"]
 
 
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [b"data: a\rdata: b\r\rdata: c\r\r"],
+        [b"data: a\r", b"\ndata: b\r", b"\n", b"\ndata: c\n\r"],
+    ],
+)
+async def test_a_line_of_an_event_stream_ends_in_cr_or_lf_or_both(start, serve, chunks):
+    async def handler(request):
+        response = await streaming(request, "text/event-stream")
+        for chunk in chunks:
+            await response.write(chunk)
+            await asyncio.sleep(0.02)
+        await asyncio.Event().wait()
+
+    text = workflow(taking(2), timeout={"after": {"seconds": 10}})
+    assert await start(api(f"http://{await serve(handler)}", "a"), text).payloads() == ["a\nb", "c"]
+
+
 async def test_each_line_of_a_json_stream_is_a_message_and_so_is_any_other_response(start, serve):
     replies = [("application/x-ndjson", b'{"a": 1}\n\n2\n3'), ("application/json", b""), ("application/json", b"[\n4]")]
 

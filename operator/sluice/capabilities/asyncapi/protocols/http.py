@@ -85,7 +85,7 @@ class HttpChannel(Channel):
             return
         headers = Response.of(response, b"").headers
         if response.content_type in _LINE_TYPES:
-            async for line in _lines(response):
+            async for line in _lines(response.content.iter_any()):
                 if line.strip():
                     yield Received(line, headers)
             return
@@ -99,7 +99,7 @@ class HttpChannel(Channel):
     async def _events(self, response: aiohttp.ClientResponse) -> AsyncIterator[Received]:
         """Server-sent events. An event's `id` and `event` are the message's headers."""
         data, fields = bytearray(), {}
-        async for line in _lines(response):
+        async for line in _lines(_with_line_feeds(response.content.iter_any())):
             name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
             value = value.removeprefix(b" ")
             if name == b"data":
@@ -114,9 +114,17 @@ class HttpChannel(Channel):
                 data, fields = bytearray(), {}
 
 
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def _with_line_feeds(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """In an event stream a CR ends a line at once. An LF that follows it, even in the next chunk, ends no other."""
+    after_cr = False
+    async for chunk in chunks:
+        yield chunk.removeprefix(b"\n" if after_cr else b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        after_cr = chunk.endswith(b"\r")
+
+
+async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     rest = b""
-    async for chunk in response.content.iter_any():
+    async for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")
         for line in lines:
             yield line.removesuffix(b"\r")
