@@ -1,6 +1,8 @@
-// Requests to the server that `sluice ui` runs.
+// Requests to the page's server: the one that `sluice ui` runs, or the one that a team shares.
 
-const GONE = "the server does not answer. If you started `sluice ui` again, open its new link";
+// Only the shared server adds this script.
+const SHARED = document.querySelector('script[src="account.js"]');
+const GONE = `the server does not answer${SHARED ? "" : ". If you started `sluice ui` again, open its new link"}`;
 
 // The token is removed from the address at once, so that a copied link does not carry it.
 export function takeToken() {
