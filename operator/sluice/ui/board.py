@@ -87,6 +87,8 @@ class Board:
         self._selector = selector
         self._rows: dict[str, dict[str, Object]] = {table: {} for table in _TABLES}
         self._health: dict[str, Object] = {table: {"listed": False, "trouble": ""} for table in _TABLES}
+        # The tables whose latest listing has not been completed.
+        self._listing: set[str] = set()
         self._subscribers: set[_Subscriber] = set()
 
     async def run(self) -> None:
@@ -97,6 +99,11 @@ class Board:
             try:
                 await self._watch(table)
             except ApiError as error:
+                # Someone who may list but not watch keeps the rows, and gets new ones at each try.
+                if error.status == 403 and table in self._listing:
+                    for id in [*self._rows[table]]:
+                        self._set(table, id, None)
+                    self._report(table, listed=False)
                 self._report(table, trouble=explain(error))
             await asyncio.sleep(_RETRY_SECONDS)
 
@@ -109,8 +116,10 @@ class Board:
         async with contextlib.aclosing(stream):
             async for type, obj, error in stream:
                 if type == "listing":
+                    self._listing.add(table)
                     unseen = set(self._rows[table])
                 elif type == "listed":
+                    self._listing.discard(table)
                     for id in unseen:
                         self._set(table, id, None)
                     self._report(table, listed=True, trouble="")

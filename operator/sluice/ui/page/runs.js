@@ -129,7 +129,7 @@ export function runsView(main, { query, signal }) {
       "Clear the filter",
       () => ((search.value = from.input.value = to.input.value = ""), refilter("")),
     );
-    if (sorted.length || question) return empty("No run matches", clear);
+    if (sorted.length || question) return unlisted("runs") ?? empty("No run matches", clear);
     const command = h("code", {}, "sluice start NAME");
     return unlisted("runs") ?? empty("No runs yet", "Start one with the button above, or with ", command, ".");
   }
@@ -191,6 +191,12 @@ export function runsView(main, { query, signal }) {
   addEventListener("resize", paint, { signal });
   addEventListener("keydown", shortcut, { signal });
   onBoard(() => {
+    // Whoever may no longer list the live runs may not list the deleted ones either.
+    if (!board.runs.listed && board.runs.trouble) {
+      deleted.clear();
+      live = null;
+      return merge();
+    }
     const now = new Set([...board.runs.rows.values()].map((row) => row.uid));
     if (!live) askStore();
     else if ([...live].some((uid) => !now.has(uid))) askSoon(STORE_DELAY);
