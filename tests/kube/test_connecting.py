@@ -238,3 +238,44 @@ async def test_in_a_pod_the_client_follows_its_service_accounts_token(server, tm
     assert server.requests[-1]["Authorization"] == "Bearer new"
     with pytest.raises(sluice.ClientError, match="closed"):
         await client.list()
+
+
+async def test_a_certificate_that_replaces_a_refused_one_gets_a_connection_of_its_own(server, ask, tmp_path):
+    for name in ("old", "new"):
+        status = {"clientCertificateData": certificate(name).decode(), "clientKeyData": KEY.decode()}
+        (tmp_path / name).write_text(json.dumps({"status": status}))
+    server.write_kubeconfig(server.plugin("cat old; cp new old"))
+    server.answer = lambda *_: web.json_response({}, status=401 if server.requests[-1]["certificate"] == "old" else 200)
+    await ask()
+    assert [request["certificate"] for request in server.requests] == ["old", "new"]
+
+
+async def test_a_servers_url_may_hold_a_password(server, ask):
+    server.write_kubeconfig({}, {"server": f"https://ada:pw@127.0.0.1:{server.port}"})
+    await ask()
+    sent = {"Authorization": f"Basic {encoded(b'ada:pw')}", "Host": f"127.0.0.1:{server.port}"}
+    assert server.requests[0].items() >= sent.items()
+
+
+async def test_a_servers_name_may_end_in_a_dot(server, ask):
+    server.write_kubeconfig({}, {"tls-server-name": f"{HOST}."})
+    await ask()
+
+
+async def test_a_server_may_be_under_a_path_and_may_redirect(server, connect):
+    def answer(request, _):
+        moved = request.path == "/clusters/a/version"
+        return web.Response(status=307, headers={"Location": "/b"}) if moved else web.Response(text=request.path)
+
+    server.answer = answer
+    server.write_kubeconfig({}, {"server": f"https://127.0.0.1:{server.port}/clusters/a/"})
+    async with await connect() as client:
+        assert [await client.request("GET", path) for path in ("/api", "/version")] == [b"/clusters/a/api", b"/b"]
+
+
+@pytest.mark.parametrize("user", [{"token": "hunter2\nmore"}, {"as": "hunter2\r\n folded"}])
+async def test_a_line_break_in_a_header_is_refused_without_showing_the_value(server, ask, user):
+    server.write_kubeconfig(user)
+    with pytest.raises(ApiError, match="has a control character") as caught:
+        await ask()
+    assert "hunter2" not in str(caught.value) and not server.requests

@@ -14,22 +14,31 @@ from sluice.threads import in_thread
 
 
 class BriefTransport:
-    """It sends only GET requests, and uses no proxy."""
+    """It sends only GET requests, uses no proxy and follows no redirect."""
 
     def __init__(self) -> None:
-        self._idle: list[http.client.HTTPConnection] = []
+        # Each with its TLS context, which holds the client certificate that it was opened with.
+        self._idle: list[tuple[http.client.HTTPConnection, ssl.SSLContext]] = []
+
+    @staticmethod
+    def can_reach(server: str) -> bool:
+        """Not if the URL holds a user, or a name that would have to be encoded."""
+        place = urlsplit(server).netloc
+        return place.isascii() and "@" not in place
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop()[0].close()
 
     async def fetch(self, request: Request) -> Answer:
         """Raises ApiError if no answer comes."""
+        if any(tls is not request.tls for _, tls in self._idle):
+            self.close()
         try:
             if self._idle:
                 # The server may have closed it meanwhile.
                 with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
-                    return await self._fetch_on(self._idle.pop(), request)
+                    return await self._fetch_on(self._idle.pop()[0], request)
             return await self._fetch_on(await in_thread(partial(_connect, request)), request)
         except (http.client.HTTPException, OSError, EOFError, UnicodeError, zlib.error) as error:
             raise unanswered(error) from error
@@ -37,7 +46,7 @@ class BriefTransport:
     async def _fetch_on(self, connection: http.client.HTTPConnection, request: Request) -> Answer:
         answer = await in_thread(partial(_exchange, connection, request))
         if connection.sock:
-            self._idle.append(connection)
+            self._idle.append((connection, request.tls))
         return answer
 
 
@@ -50,7 +59,8 @@ def _connect(request: Request) -> http.client.HTTPConnection:
     connection.sock = socket.create_connection((host, url.port or (443 if secure else 80)), CONNECT_SECONDS)
     connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     if secure:
-        connection.sock = request.tls.wrap_socket(connection.sock, server_hostname=request.tls_name or host)
+        name = (request.tls_name or host).rstrip(".")
+        connection.sock = request.tls.wrap_socket(connection.sock, server_hostname=name)
     connection.sock.settimeout(ANSWER_SECONDS)
     return connection
 

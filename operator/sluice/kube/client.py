@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from sluice.kube.kubeconfig import Access, CredentialsError, KubeconfigError, Us
 from sluice.kube.watching import Stream, WatchableApi
 
 _EXEC_PROTOCOL = "v4.channel.k8s.io"
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Client(WatchableApi):
@@ -30,7 +32,7 @@ class Client(WatchableApi):
         self._connections = connections
         self._server = _server_of(access)
         self._proxy = _proxy_for(access, self._server)
-        self._brief = BriefTransport() if brief and not self._proxy else None
+        self._brief = BriefTransport() if brief and not self._proxy and BriefTransport.can_reach(self._server) else None
         self._credentials = Credentials(access.cluster, access.user)
         self._token: Callable[[], Awaitable[str]] | None = None
         self.impersonate(access.user.as_user, access.user.as_groups)
@@ -89,8 +91,14 @@ class Client(WatchableApi):
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        transport = self._brief if self._brief and method == "GET" else self._transport
-        return (await self._ask(transport.fetch, method, path, body, query, headers)).body
+        return (await self._ask(self._fetch, method, path, body, query, headers)).body
+
+    async def _fetch(self, request: Request) -> Answer:
+        if self._brief and request.method == "GET":
+            answer = await self._brief.fetch(request)
+            if not 300 <= answer.status < 400:
+                return answer
+        return await self._transport.fetch(request)
 
     async def open(
         self,
@@ -148,6 +156,10 @@ class Client(WatchableApi):
         authorization = f"Bearer {await self._token()}" if self._token else proof.authorization
         authorizing = [("Authorization", authorization)] if authorization else []
         sent = [("User-Agent", f"sluice/{__version__}"), *headers.items(), *self._acting_as, *authorizing]
+        for name, value in sent:
+            # A transport's own complaint would show the value, which can be a token.
+            if _CONTROL.search(value):
+                raise ApiError(401, f"the {name} header has a control character, such as a line break", NO_CREDENTIALS)
         tls_name = (self._server.startswith("https:") and self._access.cluster.tls_server_name) or None
         return Request(method, self._server + path, query, data, sent, proof.tls, tls_name, self._proxy)
 
