@@ -6,13 +6,17 @@ from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 _T = TypeVar("_T")
+# Seconds. A request on a dead connection takes longer to fail than a webhook has to answer.
+_PATIENCE = 1
 
 
 class SharedRequest(Generic[_T]):
     """Each caller gets the answer, or the error, of a request that was sent after its call began."""
 
-    def __init__(self) -> None:
-        self._one_at_a_time = asyncio.Lock()
+    def __init__(self, patience: float | None = None) -> None:
+        """`patience` is the most seconds that a request waits for the one before it."""
+        self._patience = patience
+        self._sent: asyncio.Task[_T] | None = None
         self._unsent: asyncio.Task[_T] | None = None
 
     async def join(self, request: Callable[[], Awaitable[_T]]) -> _T:
@@ -21,9 +25,14 @@ class SharedRequest(Generic[_T]):
         return await asyncio.shield(self._unsent)
 
     async def _send(self, request: Callable[[], Awaitable[_T]]) -> _T:
-        async with self._one_at_a_time:
-            self._unsent = None
+        if self._sent:
+            await asyncio.wait([self._sent], timeout=self._patience)
+        self._sent, self._unsent = self._unsent, None
+        try:
             return await request()
+        finally:
+            if self._sent is asyncio.current_task():
+                self._sent = None
 
 
 class SharedRequests(Generic[_T]):
@@ -33,4 +42,4 @@ class SharedRequests(Generic[_T]):
         self._by_key: WeakValueDictionary[Hashable, SharedRequest[_T]] = WeakValueDictionary()
 
     async def join(self, key: Hashable, request: Callable[[], Awaitable[_T]]) -> _T:
-        return await self._by_key.setdefault(key, SharedRequest()).join(request)
+        return await self._by_key.setdefault(key, SharedRequest(_PATIENCE)).join(request)

@@ -10,6 +10,7 @@ from sluice.api.queue import QueueSpec
 from sluice.capabilities.access import rights
 from sluice.capabilities.access.rights import Right
 from sluice.capabilities.healing.proposed import proposed_definition
+from sluice.controller.admission.express import EXPRESS
 from sluice.controller.hooks import Admission, AdmissionHooks
 from sluice.dialects.definitions import Definition
 from sluice.kube.api import CONNECTORS, DEFINITIONS, Api, Resource
@@ -97,7 +98,10 @@ class AccessReview(AdmissionHooks):
             resource, _, subresource = right.resource.partition("/")
             attributes = right._asdict() | {"namespace": namespace, "resource": resource, "subresource": subresource}
             spec = who | {"resourceAttributes": attributes}
-            review = await self._reviews.join(question, lambda: self._api.create(_REVIEWS, {"spec": spec}))
+            # A request goes by the connections of whoever asked first, and admission must keep to its own.
+            review = await self._reviews.join(
+                (question, EXPRESS.get()), lambda: self._api.create(_REVIEWS, {"spec": spec})
+            )
             if not review["status"]["allowed"]:
                 return False
             self._allowed.add(question)
