@@ -11,7 +11,7 @@ from sluice.dialects.definitions import Definition
 from sluice.engine.bodies.invoke import Invoke
 from sluice.kube.api import INSTANCES, ApiError
 from sluice.kube.cache import Cache
-from sluice.kube.objects import Key, Object
+from sluice.kube.objects import Key, Object, annotations_of
 from sluice.kube.revisions import RevisionError, Revisions
 from sluice.runtime.executor import Executor
 from sluice.values.times import MINUTE, SECOND, Clock, parse_time
@@ -19,6 +19,8 @@ from sluice.values.times import MINUTE, SECOND, Clock, parse_time
 DEADLINE = 2 * MINUTE
 # How long the capabilities then have for their last steps, such as starting an exit handler.
 LAST_STEPS = 30 * SECOND
+# How long a create may wait for its revision to be loaded. The webhook's own limit would refuse the create.
+_STAMP_WAIT = SECOND
 
 
 def has_finalizer(obj: Object) -> bool:
@@ -54,15 +56,21 @@ class Finalizer:
         self._deadlines = queues.add("deletion", self._release_if_overdue)
         self._deadlines.follow(instances, ignore=lambda obj: not _holds_up(obj))
 
-    async def stamped_on(self, new: Object) -> list[str] | None:
+    async def stamped_on(self, new: Object, *, own: bool = False) -> list[str] | None:
         """For admission: the finalizers of an instance that is being created, if adding this one now saves a write."""
-        key = (new["metadata"].get("namespace", ""), str((new.get("spec") or {}).get("definition")))
+        # One from a backup may have finished, and would keep the finalizer for as long as its state is unreadable.
+        restored = not own and names.RUN_ID in annotations_of(new)
+        # The schema is checked only after this webhook.
+        if restored or not isinstance(spec := new.get("spec"), Mapping):
+            return None
+        key = (new["metadata"].get("namespace", ""), str(spec.get("definition")))
         revision = (self._definitions.get(key) or {}).get("status", {}).get("revision")
         if not revision or has_finalizer(new):
             return None
         try:
-            definition = await self._revisions.load(key[0], revision)
-        except (ApiError, RevisionError):
+            async with asyncio.timeout(_STAMP_WAIT / SECOND):
+                definition = await self._revisions.load(key[0], revision)
+        except (ApiError, RevisionError, TimeoutError):
             return None
         if self._withdraws_first_call(definition) or any(hooks.holds_from_start(definition) for hooks in self._hooks):
             return [*new["metadata"].get("finalizers", ()), names.FINALIZER]

@@ -37,7 +37,8 @@ def register(
             patch.metadata.annotations[key] = value
         if old is None and needs_no_field_owners(body):
             patch.metadata["managedFields"] = None
-        if old is None and body["kind"] == INSTANCES.kind and (finalizers := await finalizer.stamped_on(dict(body))):
+        is_new_instance = old is None and body["kind"] == INSTANCES.kind
+        if is_new_instance and (finalizers := await finalizer.stamped_on(dict(body), own=own)):
             patch.metadata["finalizers"] = finalizers
         if old and input_was_mangled(dict(body), dict(old)):
             # A merge patch could not put a null back.

@@ -42,7 +42,8 @@ def stamps(
 
 
 def _is_suspended(instance: Object) -> bool:
-    return bool(instance.get("spec", {}).get("suspend"))
+    spec = instance.get("spec")
+    return isinstance(spec, Mapping) and bool(spec.get("suspend"))
 
 
 def needs_no_field_owners(new: Object) -> bool:
