@@ -54,3 +54,8 @@ def test_archiving_costs_a_run_no_write_but_those_for_its_finalizer(scenario, ex
         return sum(bool(re.search(pattern, what)) for _, what in simulate(name).trace)
 
     assert writes(f"{scenario}+store") - writes(scenario) <= extra
+
+
+def test_a_new_leader_that_hears_nothing_of_a_failed_pod_keeps_its_log():
+    [world] = check(["cncf-fork+batches:73"])
+    assert any(re.fullmatch(r".* will hear of pods/.* at \[\]", what) for _, what in world.trace)

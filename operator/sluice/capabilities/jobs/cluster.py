@@ -11,6 +11,7 @@ from sluice.capabilities.jobs.pacing import Pacer
 from sluice.capabilities.jobs.sweeping import Sweeper, SweepPlan, ended_at
 from sluice.controller.caches import Caches
 from sluice.controller.environment import Role
+from sluice.controller.finalizer import has_finalizer
 from sluice.controller.hooks import Commit, CommitHooks, InstanceSnapshot
 from sluice.controller.settings import DEFAULT_IMAGES, Settings
 from sluice.controller.workqueue import WorkQueue
@@ -70,6 +71,10 @@ class Jobs(CommitHooks):
             )
 
     async def finished(self, obj: Object) -> None:
+        if self._logs and has_finalizer(obj):
+            # The log of a Job that is kept is owed too, and only the finalizer keeps a deletion from taking it.
+            for job in [*self._jobs.group((key_of(obj)[0], obj["metadata"]["uid"]))]:
+                await self._logs.catch_up(job)
         plan = self._plan(obj, sys.maxsize, ())
         if plan.to_delete:
             # A failed instance may have been retried since this version, so Jobs newer than its state must stay.

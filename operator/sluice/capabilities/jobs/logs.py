@@ -115,14 +115,17 @@ class PodLogs(FinalizerHooks):
             if text := await self._kubelet.read(attempt.pod, container):
                 attempt.rescued[container] = text
 
-    async def may_delete(self, job: Object) -> bool:
-        """A Job that still runs may always go, since a cancel must not wait for the store."""
+    async def catch_up(self, job: Object) -> None:
+        """After a restart, the watch of pods can be behind that of Jobs."""
         key = key_of(job)
         if key not in self._attempts and _OWNER in annotations_of(job["spec"]["template"]):
-            # After a restart, the watch of pods can be behind that of Jobs.
             for pod in await self._api.list(PODS, key[0], {JOB_NAME: key[1]}):
                 self.on_pod(pod, False)
-        attempt = self._attempts.get(key)
+
+    async def may_delete(self, job: Object) -> bool:
+        """A Job that still runs may always go, since a cancel must not wait for the store."""
+        await self.catch_up(job)
+        attempt = self._attempts.get(key_of(job))
         if attempt and not attempt.kept and not attempt.ending:
             await self.rescue(attempt.pod)
             return True
