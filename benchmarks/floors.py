@@ -1,6 +1,6 @@
-"""What the promise costs with no operator: a bare status write, and a bare trip through a queue to the real worker.
+"""What the promise costs with no controller: a bare status write, and a bare trip through a queue to the real worker.
 
-A step needs one of each, and an item of a wide loop needs the trip. So no tuning of the operator can beat these.
+A step needs one of each, and an item of a wide loop needs the trip. Of the operator, only its link to NATS takes part.
 """
 
 import asyncio

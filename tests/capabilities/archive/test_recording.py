@@ -33,6 +33,13 @@ def test_a_run_from_before_the_store_starts_its_record_from_its_history_and_says
     assert "after the run did" in recording.gap
 
 
+def test_a_record_that_begins_late_keeps_each_steps_position_in_its_loop():
+    drive = approve(Drive(WAITS_THEN_LOOPS.replace("1100", "3")))
+    rules.begin(drive.program, drive.state, "series", drive.now)
+    entries = [each.entry for each in drive.state.recording.buffer if not isinstance(each.entry, CommandEntry)]
+    assert [entry.items for entry in entries if entry.task in ("first", "note")] == [(), (0,), (1,), (2,)]
+
+
 def test_a_record_that_begins_in_a_later_round_gives_each_entry_its_own_round():
     drive = Drive(WAITS_THEN_LOOPS.rpartition("  - each")[0] + "  - again: {call: 'sluice:continue'}")
     for id in "ab":

@@ -29,6 +29,8 @@ def begin(program: Program, state: State, series: str, now: int) -> None:
 
 def _steps_of_history(program: Program, state: State) -> list[tuple[StepEntry, Box | None, Box | None]]:
     found = []
+    # A step's view leaves out its position in the loops around it.
+    positions = {kept["key"]: tuple(kept.get("items", ())) for kept in state.history}
     for step in views.steps(program, state):
         entry = StepEntry(
             at=parse_time(step["completedAt"]),
@@ -36,6 +38,7 @@ def _steps_of_history(program: Program, state: State) -> list[tuple[StepEntry, B
             task=step["task"],
             node=step["node"],
             key=step["key"],
+            items=positions[step["key"]],
             round=step.get("round", 1),
             status=step["status"],
             attempts=step.get("attempts", 0),

@@ -26,7 +26,7 @@ async def write_batch(store: NamespaceStore, state: State, offload: Offload) -> 
 
 
 async def write_run(store: NamespaceStore, run: Run, offload: Offload) -> None:
-    """The head is written first, so that a run that is listed can be read."""
+    """The head comes first and the summary second, so that a run that an index names can be read."""
     light = run.state is None or _is_light(run.state)
     data = format.encode_run(run) if light else await offload(lambda: format.encode_run(run))
     own = layout.run_prefix(run.run_id)
@@ -35,9 +35,8 @@ async def write_run(store: NamespaceStore, run: Run, offload: Offload) -> None:
     await store.write(format.head_key(run), data, run.sensitivity)
     summary = run.summary
     by_time, *others = index.keys(summary)
-    await asyncio.gather(
-        store.write(by_time, format.encode(summary), run.sensitivity), *(store.put(key, b"") for key in others)
-    )
+    await store.write(by_time, format.encode(summary), run.sensitivity)
+    await asyncio.gather(*(store.put(key, b"") for key in others))
 
 
 def _is_light(state: State) -> bool:
