@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 from sluice.controller.fairness import FairLine, Place
+from sluice.controller.timers import Timers
 from sluice.kube.api import ApiError
 from sluice.kube.cache import Cache, StaleError
 from sluice.kube.objects import Key, Object, key_of
@@ -31,8 +32,7 @@ class WorkQueue:
         # The group that each running key's worker counts against.
         self._groups: dict[Key, str] = {}
         self._again: set[Key] = set()
-        # The event loop's heap holds these, so a key that waits costs no task.
-        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._timers = Timers(self.add)
         self._failures: dict[Key, int] = {}
         self.on_error: list[Callable[[Key, Exception], None]] = []
 
@@ -63,8 +63,7 @@ class WorkQueue:
 
     async def stop(self) -> None:
         self._started = False
-        for timer in self._timers.values():
-            timer.cancel()
+        self._timers.clear()
         tasks = [*self._running.values()]
         for task in tasks:
             task.cancel()
@@ -96,20 +95,11 @@ class WorkQueue:
 
     def add_after(self, key: Key, seconds: float) -> None:
         """Adds the key later. The earliest request wins, and any reconcile clears it, so each must ask again."""
-        loop = asyncio.get_running_loop()
-        if (timer := self._timers.get(key)) and timer.when() <= loop.time() + seconds:
-            return
-        if timer:
-            timer.cancel()
-        if seconds <= 0:
-            self._timers.pop(key, None)
-            self.add(key)
+        if seconds > 0:
+            self._timers.set(key, seconds)
         else:
-            self._timers[key] = loop.call_later(seconds, self._fire, key)
-
-    def _fire(self, key: Key) -> None:
-        del self._timers[key]
-        self.add(key)
+            self._timers.cancel(key)
+            self.add(key)
 
     def is_idle(self, key: Key) -> bool:
         """Whether the key's last reconcile ran to its end, and no other is due."""
@@ -141,8 +131,7 @@ class WorkQueue:
                     return
                 key = next(iter(self._backlog))
                 del self._backlog[key]
-            if timer := self._timers.pop(key, None):
-                timer.cancel()
+            self._timers.cancel(key)
             self._groups[key] = self.place_of(key).group
             self._count_worker(key, 1)
             self._running[key] = asyncio.create_task(self._work(key))

@@ -12,7 +12,6 @@ from sluice.kube.objects import Key, Object, key_of, label_of, version_of
 # A listener is called with the object, and whether it is gone.
 Listener = Callable[[Object, bool], None]
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_COMPARED = ("namespace", "name", "resourceVersion", "labels")
 
 
 class StaleError(Exception):
@@ -131,15 +130,14 @@ class Cache:
 
     async def resync(self, wanted: Callable[[Object], bool]) -> None:
         """Compares the cache with a fresh list, since a watch that lists again reports no deletions."""
+        live: dict[Key, int] = {}
 
-        def keep(obj: Object) -> Object | None:
-            if not wanted(obj) or self._foreign(obj):
-                return None
-            return {"metadata": {field: obj["metadata"][field] for field in _COMPARED if field in obj["metadata"]}}
+        def note(obj: Object) -> None:
+            if wanted(obj) and not self._foreign(obj):
+                live[key_of(obj)] = version_of(obj)
 
         labels = dict(term.split("=", 1) for term in self.selector.split(",") if "=" in term)
-        listed = await self._api.list(self.resource, None, labels, metadata_only=True, keep=keep)
-        live = {key_of(obj): version_of(obj) for obj in listed}
+        await self._api.list(self.resource, None, labels, metadata_only=True, keep=note)
         for key in sorted(live.keys() | self._entries.keys()):
             known = self._entries.get(key)
             if known is None or known.version != live.get(key):
