@@ -37,7 +37,7 @@ NEWEST = range(RUNS - 1, RUNS - 51, -1)
 PICKS = random.Random(0).sample(range(RUNS), 5)
 # A crowd must span several of the API server's garbage collections, each of which takes a tenth of 50 runs' time.
 AT_ONCE = chains.AT_ONCE
-PAIRS = 8
+PAIRS = 16
 
 
 def _finished(namespace, number, now):
