@@ -1,4 +1,4 @@
-"""A due time for each of very many keys, behind one timer of the event loop, whose own take 700 bytes each."""
+"""A due time for each of very many keys. They share one event loop timer, since each of those takes 700 bytes."""
 
 import asyncio
 import contextvars

@@ -267,7 +267,7 @@ class Frame(Struct, omit_defaults=True):
         return [*below, *self.undoing] if self.undoing else below
 
     def walk(self) -> Iterator["Frame"]:
-        """This frame and all below it, each before its own."""
+        """This frame and all below it, depth first, with a parent before its children."""
         ahead = [self]
         while ahead:
             yield (frame := ahead.pop())

@@ -20,9 +20,6 @@ class Reviews(Api):
             await self.over.wait()
         return b'{"status": {"allowed": true}}'
 
-    def output_of(self, *_):
-        raise NotImplementedError
-
 
 def asker(api):
     review = AccessReview(api=api, revisions=None, clock=lambda: 0, offload=None)

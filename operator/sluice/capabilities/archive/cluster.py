@@ -250,7 +250,8 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
             self._instance_queue.add(key)
 
     async def _release(self, ended: InstanceSnapshot) -> None:
-        """Spares the next reconcile from decoding the state for this. An unfinished one may yet find more owed."""
+        """Removes the finalizer here, so that the next reconcile need not decode the state to do it."""
+        # A reconcile that is under way, or has failed, may yet find that something else is owed.
         if self._instance_queue.is_idle(key_of(ended.obj)):
             with contextlib.suppress(StaleError, ApiError):
                 await self._finalizer.release_if_done(ended)
