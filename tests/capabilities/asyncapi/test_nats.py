@@ -188,7 +188,10 @@ async def test_a_cancel_removes_the_consumer(start, stream):
 
 
 @pytest.mark.parametrize("suite", ["trixie", "bookworm"])
-async def test_with_a_retry_policy_a_restart_of_the_server_loses_nothing(start, own_server, suite):
+@pytest.mark.parametrize(("before", "forgets"), [(1, False), (1, True), (0, True)])
+async def test_with_a_retry_policy_a_restart_of_the_server_loses_and_repeats_nothing(
+    start, own_server, tmp_path, suite, before, forgets
+):
     server = await own_server("", suite=suite)
 
     async def store(data, *, first=False):
@@ -202,11 +205,17 @@ async def test_with_a_retry_policy_a_restart_of_the_server_loses_nothing(start, 
     await asyncio.sleep(0.002)
     run = start(api(server.url, "orders"), workflow(taking(2), metadata=retrying(100)))
     await run.subscribed()
-    await store(b"1")
-    await run.consumed(1)
+    if before:
+        await store(b"1")
+        await run.consumed(1)
     server.kill()
+    if forgets:
+        # A server that is killed while it rewrites a consumer's state leaves the file empty.
+        (state,) = tmp_path.rglob("o.dat")
+        state.write_bytes(b"")
     await server.start()
-    await store(b"2")
+    for data in [b"1", b"2"][before:]:
+        await store(data)
     assert await run.payloads() == [1, 2]
 
 

@@ -23,7 +23,7 @@ from sluice.runtime.outbound.credentials import TOKEN_SCHEMES, text_of
 from sluice.runtime.outbound.directory import CallError
 from sluice.runtime.outbound.http_client import TooLargeError
 from sluice.values import codec, limits
-from sluice.values.times import format_time
+from sluice.values.times import format_time, parse_time
 from sluice.worker.broker import BrokerError, Connection, Endpoint
 
 _NANOSECONDS = 10**9
@@ -106,6 +106,14 @@ class _Connection(Connection):
         if (refusal := answer.get("error")) and refusal.get("err_code") not in _NO_JETSTREAM:
             raise BrokerError(refusal.get("description", "the server refused"), refusal.get("err_code", 0))
         return answer.get("streams") or []
+
+    async def consumer_info(self, stream: str, consumer: str) -> dict[str, Any] | None:
+        try:
+            return await self.api(f"CONSUMER.INFO.{stream}.{consumer}")
+        except BrokerError as error:
+            if error.code != _NO_CONSUMER:
+                raise
+            return None
 
     async def await_next(self, stream: str, consumer: str) -> Msg:
         while True:
@@ -200,13 +208,18 @@ class NatsChannel(Channel):
     async def _open_consumer(self, connection: _Connection, stream: str, subject: str, progress: Progress) -> None:
         name = (self._queue or f"sluice-{self.running.call.key}").replace(".", "_")
         self._consumer = (stream, name)
-        try:
-            config = (await connection.api(f"CONSUMER.INFO.{stream}.{name}"))["config"]
-        except BrokerError as error:
-            if error.code != _NO_CONSUMER:
-                raise
+        position, since = progress["position"], progress["since"]
+        info = await connection.consumer_info(stream, name)
+        # A server that was killed can forget a consumer's place, and would then give the stream from its start.
+        if info and not self._queue and info["delivered"]["stream_seq"] < (position or 1):
+            await connection.api(f"CONSUMER.DELETE.{stream}.{name}")
+            # The server's clock may be behind the run's.
+            info, since = None, min(since, parse_time(info["created"]))
+        if info:
+            config = info["config"]
+        else:
             config = {"durable_name": name, "filter_subject": subject, "ack_policy": "explicit", "max_ack_pending": 1}
-            config |= {"ack_wait": _QUEUE_ACK_WAIT * _NANOSECONDS} if self._queue else _own_consumer(progress)
+            config |= {"ack_wait": _QUEUE_ACK_WAIT * _NANOSECONDS} if self._queue else _own_consumer(position, since)
             await connection.api(f"CONSUMER.DURABLE.CREATE.{stream}.{name}", stream_name=stream, config=config)
         if config.get("filter_subject", subject) != subject or config.get("deliver_subject"):
             raise ValueError(f"the stream's consumer {quote(name)} is not a pull consumer of {quote(subject)}")
@@ -246,12 +259,12 @@ class NatsChannel(Channel):
             await self._connection.close()
 
 
-def _own_consumer(progress: Progress) -> dict[str, Any]:
+def _own_consumer(position: int | None, since: int) -> dict[str, Any]:
     """It starts after the last message that was committed, or else at the time at which the step began."""
     config = {"ack_wait": _OWN_ACK_WAIT * _NANOSECONDS, "inactive_threshold": _ABANDONED_AFTER * _NANOSECONDS}
-    if progress["position"] is None:
-        return config | {"deliver_policy": "by_start_time", "opt_start_time": format_time(progress["since"])}
-    return config | {"deliver_policy": "by_start_sequence", "opt_start_seq": progress["position"] + 1}
+    if position is None:
+        return config | {"deliver_policy": "by_start_time", "opt_start_time": format_time(since)}
+    return config | {"deliver_policy": "by_start_sequence", "opt_start_seq": position + 1}
 
 
 def _token(text: str) -> str:
