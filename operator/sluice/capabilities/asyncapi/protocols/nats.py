@@ -214,7 +214,8 @@ class NatsChannel(Channel):
         if info and not self._queue and info["delivered"]["stream_seq"] < (position or 1):
             await connection.api(f"CONSUMER.DELETE.{stream}.{name}")
             # The server's clock may be behind the run's.
-            info, since = None, min(since, parse_time(info["created"]))
+            since = min(since, parse_time(info["created"]))
+            info = None
         if info:
             config = info["config"]
         else:
