@@ -1,10 +1,11 @@
 """Deletes finished instances by age and by count. Their Jobs, Secrets and children go with them, being owned."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from itertools import compress
 
 from sluice.api.retention import Retention
 from sluice.capabilities.retention import deletion_blockers
-from sluice.capabilities.retention.policy import Defaults, Expiry, judge
+from sluice.capabilities.retention.policy import Defaults, Expiry, covers_all, is_managed, judge
 from sluice.capabilities.retention.revisions import RevisionSweep
 from sluice.controller.hooks import BackgroundHooks, CommitHooks
 from sluice.controller.workqueue import WorkQueues
@@ -42,8 +43,8 @@ class InstanceRetention(CommitHooks, BackgroundHooks):
         self._defaults = defaults
         self._sweep = sweep
         self._queue = queues.add("retention", self._reconcile, workers=4)
-        # The names of each definition's instances that have finished.
-        self._finished: dict[Key, set[str]] = {}
+        # Each definition's finished instances, by name, and whether Sluice manages them. The others can be very many.
+        self._finished: dict[Key, dict[str, bool]] = {}
         # When to look again at an instance that had to stay, and how long the last wait was.
         self._blocked: dict[Key, tuple[int, int]] = {}
         self._definitions.subscribers.append(self._on_definition)
@@ -63,7 +64,7 @@ class InstanceRetention(CommitHooks, BackgroundHooks):
             namespace, name = key_of(obj)
             key = (namespace, obj["spec"]["definition"])
             self._blocked.pop((namespace, name), None)
-            self._finished.get(key, set()).discard(name)
+            self._finished.get(key, {}).pop(name, None)
             if not self._finished.get(key):
                 self._finished.pop(key, None)
             self._sweep.consider(*key)
@@ -72,13 +73,15 @@ class InstanceRetention(CommitHooks, BackgroundHooks):
         namespace, name = key_of(obj)
         key = (namespace, obj["spec"]["definition"])
         if self._instances.get((namespace, name)):
-            self._finished.setdefault(key, set()).add(name)
+            self._finished.setdefault(key, {})[name] = is_managed(obj)
             self._blocked.pop((namespace, name), None)
             self._queue.add_after(key, _BATCH)
 
     def _judge(self, key: Key, definition: Object | None) -> Expiry:
         own = Retention.model_validate((definition or {}).get("spec", {}).get("retention", {}))
-        found = (self._instances.outline((key[0], name)) for name in self._finished.get(key, ()))
+        finished = self._finished.get(key, {})
+        covered = finished if covers_all(own, self._defaults) else compress(finished, finished.values())
+        found = (self._instances.outline((key[0], name)) for name in covered)
         instances = (instance for instance in found if instance and instance["spec"]["definition"] == key[1])
         return judge(instances, own, self._defaults, self._clock())
 

@@ -31,6 +31,15 @@ def is_finished(instance: Object) -> bool:
     return instance.get("status", {}).get("phase") in FINISHED_PHASES
 
 
+def is_managed(instance: Object) -> bool:
+    return label_of(instance, names.MANAGED_BY) == "sluice"
+
+
+def covers_all(own: Retention, defaults: Retention) -> bool:
+    """Whether instances that Sluice does not manage are deleted too."""
+    return (own.instances or defaults.instances) == "All"
+
+
 def _limit(field: str, *layers: Limits | None) -> int | None:
     value = next((getattr(layer, field) for layer in layers if layer and getattr(layer, field) is not None), -1)
     return None if value < 0 else int(value)
@@ -38,13 +47,13 @@ def _limit(field: str, *layers: Limits | None) -> int | None:
 
 def judge(instances: Iterable[Object], own: Retention, defaults: Retention, now: int) -> Expiry:
     """Applies a definition's own limits, or else the defaults, to its instances."""
-    everything = (own.instances or defaults.instances) == "All"
+    everything = covers_all(own, defaults)
     ended = [
         (parse_time(instance["status"]["completedAt"]), instance)
         for instance in instances
         if is_finished(instance)
         and not instance["metadata"].get("deletionTimestamp")
-        and (everything or label_of(instance, names.MANAGED_BY) == "sluice")
+        and (everything or is_managed(instance))
     ]
     ended.sort(key=lambda pair: (pair[0], key_of(pair[1])), reverse=True)
     expired, times = [], []
