@@ -1,6 +1,6 @@
 """Finds the instance that keeps killing the operator.
 
-A process that is killed for memory can write nothing, so each reconcile leaves an empty file for as long as it runs, in
+A process that is killed for memory can write nothing, so each reconcile is named in a file for as long as it runs, in
 a directory that outlasts the container. Whatever the next process finds there was under way at the crash. Such
 suspects are reconciled one at a time, so that a further crash counts against only one of them.
 """
@@ -8,6 +8,7 @@ suspects are reconciled one at a time, so that a further crash counts against on
 import asyncio
 import contextlib
 import os
+import weakref
 import zlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -17,6 +18,8 @@ from sluice.kube.objects import Key, Object, condition, key_of
 
 PARKED = "Parked"
 MOST_CRASHES = 3
+# In bytes: room for a UID and a checksum.
+_LINE = 64
 PARKED_MESSAGE = (
     f"The operator crashed {MOST_CRASHES} times while it worked on this instance, probably for lack of memory. "
     "Raise its memory limit, and then suspend and resume the instance. Or delete the instance."
@@ -37,6 +40,33 @@ def _name(obj: Object) -> str:
     return f"{obj['metadata']['uid']}.{zlib.crc32(state.encode()):x}"
 
 
+class _Running:
+    """A file of names, each in a line of fixed width. A file for each name would take 3% of a step."""
+
+    def __init__(self, path: Path) -> None:
+        self.left_behind = path.read_text().split() if path.exists() else []
+        self._file = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600)
+        weakref.finalize(self, os.close, self._file)
+        self._lines: dict[Key, int] = {}
+        self._blank_lines: list[int] = []
+
+    def add(self, key: Key, name: str) -> None:
+        line = self._lines[key] = self._blank_lines.pop() if self._blank_lines else len(self._lines)
+        self._write(line, name)
+
+    def discard(self, key: Key) -> None:
+        if (line := self._lines.pop(key, None)) is not None:
+            self._blank_lines.append(line)
+            self._write(line, "")
+
+    def clear(self) -> None:
+        for key in [*self._lines]:
+            self.discard(key)
+
+    def _write(self, line: int, name: str) -> None:
+        os.pwrite(self._file, f"{name:{_LINE - 1}}\n".encode(), line * _LINE)
+
+
 class CrashLog:
     def __init__(self, directory: Path | None, queue: WorkQueue) -> None:
         """With no directory, nothing is recorded."""
@@ -45,17 +75,17 @@ class CrashLog:
         self._suspects_turn = asyncio.Lock()
         # The suspect that has the turn.
         self._suspect: Key | None = None
-        # For each reconcile under way, the name of its file.
+        # For each reconcile under way, its instance's name in the files.
         self._watched: dict[Key, str] = {}
         self._crashes: dict[str, int] = {}
+        self._running: _Running | None = None
         if directory:
-            for folder in ("running", "crashes"):
-                (directory / folder).mkdir(parents=True, exist_ok=True)
+            (directory / "crashes").mkdir(parents=True, exist_ok=True)
+            self._running = _Running(directory / "running")
             # A file has one byte for each crash.
-            for running in [*(directory / "running").iterdir()]:
-                with (directory / "crashes" / running.name).open("ab") as tally:
+            for name in self._running.left_behind:
+                with (directory / "crashes" / name).open("ab") as tally:
                     tally.write(b"x")
-                running.unlink()
             self._crashes = {tally.name: tally.stat().st_size for tally in (directory / "crashes").iterdir()}
 
     def count(self, obj: Object) -> int:
@@ -67,8 +97,8 @@ class CrashLog:
 
     def excuse_all(self) -> None:
         """For an abrupt exit that is no instance's fault."""
-        for running in [*(self._directory / "running").iterdir()] if self._directory else ():
-            running.unlink()
+        if self._running:
+            self._running.clear()
 
     @contextlib.asynccontextmanager
     async def watching(self, obj: Object) -> AsyncIterator[None]:
@@ -94,14 +124,12 @@ class CrashLog:
             async with self._queue.aside(key):
                 await self._suspects_turn.acquire()
                 self._suspect = key
-        if self._directory:
-            # Not through pathlib, which would take 3% of a step.
-            os.close(os.open(f"{self._directory}/running/{self._watched[key]}", os.O_CREAT, 0o600))
+        if self._running:
+            self._running.add(key, self._watched[key])
 
     def _end(self, key: Key) -> None:
         if self._suspect == key:
             self._suspect = None
             self._suspects_turn.release()
-        if self._directory:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(f"{self._directory}/running/{self._watched[key]}")  # noqa: PTH108
+        if self._running:
+            self._running.discard(key)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sluice.engine import history, intake, permits, rounds, timing
 from sluice.engine.boxes import Box
-from sluice.engine.effects import Effect, Perform, Stop, outstanding
+from sluice.engine.effects import Effect, effects_between
 from sluice.engine.frames import Failure, Frame
 from sluice.engine.inputs import Input
 from sluice.engine.program import Done, Program, TaskError
@@ -60,7 +60,6 @@ def advance(
     `cancelling`, from the same turn, keeps any attempt from beginning.
     `keep_going` is asked before each task, so that a driver can cut a long computation into slices.
     """
-    stops_before = {call.id: call.stop for call in outstanding(program, state)}
     tasks_begun = count()
     run = Interpreter(
         program, state.copy(), now, secrets or {}, keep_going or (lambda: next(tasks_begun) < _DEFAULT_SLICE)
@@ -83,12 +82,7 @@ def advance(
     history.record(run.state, run.steps)
     if run.spans:
         run.spans.end_pass()
-    effects: list[Effect] = []
-    for call in outstanding(program, run.state):
-        if call.id not in stops_before:
-            effects.append(Perform(call))
-        elif call.stop != stops_before[call.id]:
-            effects.append(Stop(call))
+    effects = effects_between(program, state, run.state)
     if run.state.ending:
         return Advanced(run.state, effects, None)
     return Advanced(run.state, effects, now if run.yielded else run.wake_at)

@@ -11,14 +11,14 @@ from sluice.engine import spans
 from sluice.engine.artifacts import Exchange
 from sluice.engine.bodies.invoke import Invoke, call_id
 from sluice.engine.caching import NO_CACHE, Caching
-from sluice.engine.frames import Frame, Recovery, Stopping
+from sluice.engine.frames import Attempt, Frame, Recovery, Stopping
 from sluice.engine.program import Program
 from sluice.engine.state import State
 from sluice.values.levels import Level, Sensitivity
 
 
 class Call(Struct, frozen=True, kw_only=True):
-    """One attempt of one step. Each commit builds all of a run's several times, which a dataclass would make slow."""
+    """One attempt of one step. Each commit builds all of a run's, which a dataclass would make slow."""
 
     # The step's counter and the attempt: unique within the run.
     id: str
@@ -92,38 +92,59 @@ def outstanding(program: Program, state: State, *, deferred: bool = False) -> li
 
     With `deferred`, the attempts that await a completion instead, and so have no executor.
     """
+    return _calls(program, state, _attempts(state, deferred=deferred))
+
+
+def effects_between(program: Program, before: State, after: State) -> list[Effect]:
+    stops = {id: attempt.stop for id, _, _, attempt in _attempts(before)}
+    changed = [one for one in _attempts(after) if one[0] not in stops or stops[one[0]] != one[3].stop]
+    return [Stop(call) if call.id in stops else Perform(call) for call in _calls(program, after, changed)]
+
+
+# An attempt after its call's id, its frame and that frame's position.
+_Open = tuple[str, Frame, tuple[int, ...], Attempt]
+
+
+def _attempts(state: State, *, deferred: bool = False) -> list[_Open]:
+    return [
+        (call_id(frame, attempt), frame, items, attempt)
+        for frame, items in (_working(state.root, (), []) if state.root else ())
+        if frame.work
+        for attempt in frame.work.open_attempts
+        if attempt.deferred == deferred
+    ]
+
+
+def _calls(program: Program, state: State, attempts: list[_Open]) -> list[Call]:
     calls, sensitivity, no_cache = [], state.sensitivity, NO_CACHE.is_set(state)
-    for frame, items in _working(state.root, (), []) if state.root else ():
+    for id, frame, items, attempt in attempts:
         work, task = frame.work, program.tasks[frame.node]
         assert work and work.request and isinstance(task.body, Invoke)
-        for attempt in work.open_attempts:
-            if attempt.deferred != deferred:
-                continue
-            call = Call(
-                id=call_id(frame, attempt),
-                key=f"{state.identity.run_id}-{frame.key}",
-                step=frame.key,
-                attempt=attempt.number,
-                serial=attempt.serial,
-                kind=task.body.kind,
-                request=work.request.value,
-                recovery=task.body.recovery,
-                task=task.name,
-                items=items,
-                deadline=attempt.deadline,
-                sensitivity=sensitivity,
-                ticket=attempt.ticket,
-                stop=attempt.stop,
-                overdue=attempt.overdue,
-                delay=frame.wait.reason if frame.wait and attempt is work.in_flight else None,
-                outcome_unknown=attempt is not work.in_flight,
-                artifacts=work.exchange.value if work.exchange else None,
-                cache=work.cache.value if work.cache else None,
-                no_cache=no_cache,
-                traceparent=spans.of_attempt(state, attempt),
-                checkpoint=work.checkpoint.value.value if work.checkpoint else None,
-            )
-            calls.append(call)
+        call = Call(
+            id=id,
+            key=f"{state.identity.run_id}-{frame.key}",
+            step=frame.key,
+            attempt=attempt.number,
+            serial=attempt.serial,
+            kind=task.body.kind,
+            request=work.request.value,
+            recovery=task.body.recovery,
+            task=task.name,
+            items=items,
+            deadline=attempt.deadline,
+            sensitivity=sensitivity,
+            ticket=attempt.ticket,
+            stop=attempt.stop,
+            overdue=attempt.overdue,
+            delay=frame.wait.reason if frame.wait and attempt is work.in_flight else None,
+            outcome_unknown=attempt is not work.in_flight,
+            artifacts=work.exchange.value if work.exchange else None,
+            cache=work.cache.value if work.cache else None,
+            no_cache=no_cache,
+            traceparent=spans.of_attempt(state, attempt),
+            checkpoint=work.checkpoint.value.value if work.checkpoint else None,
+        )
+        calls.append(call)
     return calls
 
 

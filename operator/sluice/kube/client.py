@@ -21,6 +21,7 @@ from sluice.kube.kubeconfig import Access, CredentialsError, KubeconfigError, Us
 from sluice.kube.watching import Stream, WatchableApi
 
 _EXEC_PROTOCOL = "v4.channel.k8s.io"
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -124,7 +125,7 @@ class Client(WatchableApi):
         headers: Mapping[str, str] | None,
     ) -> Answer:
         """Raises ApiError unless the request succeeds."""
-        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        data = body if body is None or isinstance(body, bytes) else _encode(body).encode()
         headers = {"Content-Type": "application/json", **(headers or {})}
         proof = await self._proof()
         answer = await send(await self._authorized(proof, method, path, query, data, headers))

@@ -27,18 +27,19 @@ class TokenIssuer:
     def __init__(self, *, api: Api, own_namespace: str) -> None:
         self._api = api
         self._own_namespace = own_namespace
-        self._key = b""
+        # It has taken the key and no message. A copy costs less than setting up another.
+        self._keyed: hmac.HMAC | None = None
 
     async def issue(self, identity: Identity, call: Call) -> str:
-        signature = hmac.digest(await self._loaded_key(), f"{identity.run_id}/{call.id}".encode(), "sha256")
-        return task_tokens.join(identity.namespace, identity.name, signature)
+        self._keyed = self._keyed or hmac.new(await self._read_key(), digestmod="sha256")
+        signature = self._keyed.copy()
+        signature.update(f"{identity.run_id}/{call.id}".encode())
+        return task_tokens.join(identity.namespace, identity.name, signature.digest())
 
-    async def _loaded_key(self) -> bytes:
-        if not self._key:
-            while (stored := await read_secret(self._api, self._own_namespace, SECRET)) is None:
-                await persistently(self._create_key)
-            self._key = stored["key"].encode()
-        return self._key
+    async def _read_key(self) -> bytes:
+        while (stored := await read_secret(self._api, self._own_namespace, SECRET)) is None:
+            await persistently(self._create_key)
+        return stored["key"].encode()
 
     async def _create_key(self) -> None:
         metadata = {"name": SECRET, "namespace": self._own_namespace, "labels": names.MANAGED}
