@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import random
-import secrets
 import time
 import uuid
 from typing import NamedTuple
@@ -28,7 +27,6 @@ from sluice.capabilities.archive.format import Run
 from sluice.console.archived import find_deleted
 from sluice.console.history import Question, history_of
 from sluice.console.session import connect
-from sluice.kube.api import INSTANCES
 from sluice.values.times import SECOND, format_time
 
 RUNS = int(os.environ.get("SLUICE_ARCHIVED_RUNS", 100_000))
@@ -127,19 +125,12 @@ class _Crowd(NamedTuple):
 
 
 async def _crowd(bench, release):
-    labels = {names.SHARD: release.release, "crowd": secrets.token_hex(4)}
-
     async def run():
-        instance = await bench.create("chain", chains.PAYLOAD, labels=labels)
-        await bench.completion(instance["metadata"]["name"])
+        instance = await bench.create("chain", chains.PAYLOAD, labels={names.SHARD: release.release})
+        await bench.release(instance["metadata"]["name"])
 
     async def all_runs():
         await asyncio.gather(*(run() for _ in range(AT_ONCE)))
-        while any(obj["metadata"].get("finalizers") for obj in await listed()):
-            await asyncio.sleep(0.05)
-
-    def listed():
-        return bench.api.list(INSTANCES, bench.ns.name, labels, metadata_only=True)
 
     before = _writes(release)
     seconds, cpu = await with_cpu_ms(timed(all_runs()), per=AT_ONCE * STEPS)

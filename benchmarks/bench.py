@@ -8,6 +8,7 @@ import math
 import os
 import secrets
 import time
+from collections import defaultdict
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -44,6 +45,7 @@ class Bench:
         self.ns, self.api = ns, api
         self._numbers = itertools.count()
         self._completions = {}
+        self._releases = defaultdict(asyncio.Event)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -73,8 +75,15 @@ class Bench:
 
     async def _watch_completions(self):
         async for instance in self.watch(INSTANCES, "status.phase=Completed"):
-            if not (future := self.completion(instance["metadata"]["name"])).done():
+            name = instance["metadata"]["name"]
+            if not (future := self.completion(name)).done():
                 future.set_result((time.time(), instance["status"]))
+            if not instance["metadata"].get("finalizers"):
+                self._releases[name].set()
+
+    async def release(self, name):
+        """Waits until the instance is complete and has lost its finalizer."""
+        await self._releases[name].wait()
 
     def completion(self, name):
         """A future of the time at which the instance was seen to be complete, and its status."""
