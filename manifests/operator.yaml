@@ -58,6 +58,7 @@ data:
     clusterDomain: "cluster.local"
     webhookPort: 9443
     probePort: 8080
+    deflateState: true
     logLevel: "info"
     features:
       queues: {}
@@ -507,7 +508,7 @@ spec:
         app.kubernetes.io/name: sluice
         app.kubernetes.io/version: 0.1.0
       annotations:
-        sluice.dev/settings: "fdee05b2bb8f27a3"
+        sluice.dev/settings: "f0ad9bfa773e3ace"
     spec:
       serviceAccountName: sluice
       enableServiceLinks: false

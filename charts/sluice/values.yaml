@@ -277,6 +277,10 @@ retention:
   # How long a revision stays once nothing needs it.
   revisionGraceSeconds: 300
 
+# Compresses the state of a run while it awaits a task, which makes a commit cheaper. Release 0.1.0 cannot read such a
+# state, so set this to false before a rollback to it.
+deflateState: true
+
 clusterDomain: cluster.local
 logLevel: info
 

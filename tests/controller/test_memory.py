@@ -47,13 +47,13 @@ def start_all(cluster, source):
 def test_large_instances_take_turns_with_a_reason_while_a_small_one_goes_on(monkeypatch, room_for_three):
     real, writing, most = Commits.write, set(), []
 
-    async def write(self, snapshot, cache, state, *rest):
-        if (name := state.identity.name) in RUNS:
+    async def write(self, intended, *rest):
+        if (name := intended.state.identity.name) in RUNS:
             writing.add(name)
             most.append(len(writing))
             await asyncio.sleep(4)
             writing.remove(name)
-        return await real(self, snapshot, cache, state, *rest)
+        return await real(self, intended, *rest)
 
     monkeypatch.setattr(Commits, "write", write)
 
@@ -215,8 +215,7 @@ def test_a_parent_under_suspicion_lets_its_suspected_child_answer_before_a_deadl
         await asyncio.sleep(10)
         cluster.life.dead = True
         await cluster.life.controller.stop()
-        for obj in cluster.server.all(INSTANCES):
-            (tmp_path / "running" / crashes._name(obj)).touch()
+        (tmp_path / "running").write_text("\n".join(map(crashes._name, cluster.server.all(INSTANCES))))
         await asyncio.sleep(100)
         await cluster.lead()
         await asyncio.sleep(5)

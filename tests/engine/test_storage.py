@@ -1,5 +1,6 @@
 import json
 import zlib
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -78,6 +79,46 @@ def test_a_pack_that_only_a_deflated_buffer_cites_is_kept():
     drive = recorded(1, "x" * 7000, 2, 3)
     assert "deflated" in drive.saved.text
     assert "x" * 7000 in [entry.output.value for entry in drive.state.recording.buffer if entry.output]
+
+
+def deflated(state):
+    """The state's format, after checking that it opens as it was."""
+    saved = storage.save(state, "m", deflate=True)
+    packs = dict.fromkeys(saved.packs, b"".join(saved.chunks))
+    loaded, again = storage.load(saved.text, packs)
+    assert (loaded, again.size) == (state, saved.size)
+    assert storage.load_frames(saved.text, packs).counter == state.counter
+    return json.loads(saved.text)["v"], saved
+
+
+def test_a_deflated_state_is_shorter_and_still_counts_at_its_whole_size():
+    state = recorded(*(codec.loads(f'{{"amount": {n}.10, "zero": -0}}') for n in range(10)), "x" * 7000).state
+    (version, saved), plain = deflated(state), storage.save(state, "m")
+    assert (version, bool(saved.packs), storage.is_recorded(saved.text)) == (3, True, True)
+    assert len(saved.text) < len(plain.text) / 2
+    assert saved.size > plain.size
+
+
+@pytest.mark.parametrize(
+    ("fill", "boxes", "version", "packed"),
+    [
+        pytest.param(lambda _: "", 0, 1, False, id="tiny"),
+        pytest.param(lambda _: "x" * 5000, 20, 3, False, id="fits only deflated"),
+        pytest.param(lambda _: "x" * 5000, 30, 1, True, id="too large to decode unaccounted"),
+        pytest.param(lambda n: Random(n).randbytes(2500).hex(), 20, 1, True, id="too large even deflated"),
+    ],
+)
+def test_only_a_state_that_gains_by_it_is_deflated(fill, boxes, version, packed):
+    state = Drive(triggerfish("- a: {wait: PT1S}")).state
+    state.outputs = {str(n): Box(fill(n)) for n in range(boxes)}
+    found, saved = deflated(state)
+    assert (found, bool(saved.packs)) == (version, packed)
+
+
+def test_classified_data_is_not_deflated_into_status():
+    state = Drive(CALLS, {"word": "swordfish" * 200}, sensitivity=Sensitivity("CONFIDENTIAL")).state
+    version, saved = deflated(state)
+    assert (version, len(saved.text) < 100) == (1, True)
 
 
 def test_a_value_stays_right_when_the_one_that_had_its_address_is_gone():

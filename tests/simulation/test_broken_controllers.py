@@ -11,7 +11,6 @@ from sluice.capabilities.healing import proposals
 from sluice.capabilities.schedules import cluster as schedules
 from sluice.controller import commits
 from sluice.engine.bodies.invoke import Invoke
-from sluice.engine.effects import outstanding
 from sluice.engine.sagas import log, undoing
 from sluice.kube.api import Api
 from sluice.kube.objects import key_of
@@ -22,9 +21,9 @@ from tests.simulation.replay import crashes, fault_free, interruptions, simulate
 def effects_before_the_commit(patch):
     write = commits.Commits.write
 
-    async def hasty(self, view, memory, state, events, fresh, wake_at):
-        memory.dispatcher.sync(view.context, outstanding(view.context.definition.program, state), fresh)
-        return await write(self, view, memory, state, events, fresh, wake_at)
+    async def hasty(self, intended, cache, inputs, fresh, wake_at):
+        cache.dispatcher.sync(intended.context, intended.calls, fresh)
+        return await write(self, intended, cache, inputs, fresh, wake_at)
 
     patch.setattr(commits.Commits, "write", hasty)
 

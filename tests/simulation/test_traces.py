@@ -29,10 +29,10 @@ def test_a_crash_at_any_write_loses_at_most_the_spans_of_that_write(monkeypatch)
     names, reporter, unanswered = replay.crashes(SCENARIO), Reporter(), set()
     write = Commits.write
 
-    async def noting_write(commits, snapshot, cache, state, *rest):
-        ended = spans.take_ended(state.copy())
+    async def noting_write(commits, intended, *rest):
+        ended = spans.take_ended(intended.state.copy())
         unanswered.update(span.id for span in ended)
-        written = await write(commits, snapshot, cache, state, *rest)
+        written = await write(commits, intended, *rest)
         unanswered.difference_update(span.id for span in ended)
         return written
 

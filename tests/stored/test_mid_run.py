@@ -1,4 +1,4 @@
-"""States with the fields that graphs, locks, sagas, rounds, the archive, traces and deferral added to format 1.
+"""States with the fields that graphs, locks, sagas, rounds, the archive, traces and deferral added to format 1, and one of format 3.
 
 Each file is what the simulator's schedule in its `from` left behind, in the form that `record.py` writes. They never change.
 """
@@ -56,6 +56,13 @@ def test_a_deflated_buffer_opens_and_its_record_is_finished():
     stored, (state,) = opened("recording", FOLDER.with_name("deflated-buffer-1"))
     assert "deflated" in codec.dumps(stored)
     assert (len(state.recording.buffer) > 1, state.recording.deflated) == (True, b"")
+    assert finish(stored).judge.records.checked
+
+
+def test_a_deflated_state_opens_and_is_finished_with_its_record():
+    stored, (state,) = opened("recording", FOLDER.with_name("state-3"))
+    assert r"{\"v\":3," in codec.dumps(stored)
+    assert (state.history.count > 1, len(state.recording.buffer) > 1) == (True, True)
     assert finish(stored).judge.records.checked
 
 

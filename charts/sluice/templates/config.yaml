@@ -16,6 +16,7 @@ catalogNamespace: {{ (.Values.catalog).namespace | default "" | quote }}
 clusterDomain: {{ .Values.clusterDomain | quote }}
 webhookPort: {{ (.Values.webhook).port | default 9443 }}
 probePort: {{ .Values.httpPort | default 8080 }}
+deflateState: {{ ne (toString .Values.deflateState) "false" }}
 logLevel: {{ .Values.logLevel | quote }}
 features:
   queues: {{ include "sluice.queues" . }}

@@ -10,7 +10,7 @@ from sluice.controller.hooks import InstanceSnapshot
 from sluice.controller.slicing import is_light
 from sluice.controller.workqueue import WorkQueue
 from sluice.engine import storage
-from sluice.engine.effects import outstanding
+from sluice.engine.effects import Call, outstanding
 from sluice.engine.inputs import Input
 from sluice.engine.state import State
 from sluice.kube import packs
@@ -28,8 +28,7 @@ from sluice.runtime.executor import InstanceContext
 class Write:
     # The resourceVersion on which the write is conditional.
     base: int
-    context: InstanceContext
-    state: State
+    intended: InstanceSnapshot
     saved: storage.Saved
     # The inputs that the state has taken, and the ids of the calls that it commits.
     inputs: list[Input]
@@ -45,6 +44,8 @@ class ReconcileCache:
     # The last state that was read or written, kept only while the instance is busy.
     state: State | None = None
     saved: storage.Saved | None = None
+    # The calls that this state awaits, if they have been worked out.
+    calls: list[Call] | None = None
     # Writes that got no answer. Any of them may have happened, or may yet.
     unconfirmed_writes: list[Write] = field(default_factory=list)
     # There may be packs that no state cites.
@@ -57,7 +58,7 @@ class ReconcileCache:
         return bool(self.dispatcher or self.unconfirmed_writes)
 
     def drop_state(self) -> None:
-        self.state = self.saved = None
+        self.state = self.saved = self.calls = None
 
     def size_of(self, obj: Object) -> int:
         """About the size of the instance's committed state as JSON, without decoding it."""
@@ -80,6 +81,7 @@ class Commits:
     revisions: Revisions
     queue: WorkQueue
     env: Environment
+    deflate_state: bool
     # Told once of each commit of this process, even of one that got no answer and was found later.
     on_landed: list[Callable[[InstanceSnapshot], None]] = field(default_factory=list)
     # Set where there is an object store.
@@ -90,19 +92,23 @@ class Commits:
         if cache.state is None or cache.saved is None or cache.saved.text != obj["status"]["state"]:
             try:
                 async with self._aside_if(bool(storage.spilled_packs(obj["status"]["state"])), obj):
-                    cache.state, cache.saved = await self.states.load(obj)
+                    (cache.state, cache.saved), cache.calls = await self.states.load(obj), None
             except packs.MissingPackError:
                 await self.confirm(obj)
                 raise
             cache.has_orphan_packs |= not cache.small
-        state = cache.state
+        state, calls = cache.state, cache.calls
         definition = await self.revisions.load(key_of(obj)[0], state.revision)
         context = InstanceContext(state.identity, definition, obj["spec"]["definition"], state.revision)
-        return InstanceSnapshot(obj, context, state, outstanding(definition.program, state))
+        return InstanceSnapshot(obj, context, state, outstanding(definition.program, state) if calls is None else calls)
 
     def _aside_if(self, asks_store: bool, obj: Object) -> contextlib.AbstractAsyncContextManager[None]:
         """A store that hangs must not hold the workers that instances with no need of it would use."""
         return self.queue.aside(key_of(obj)) if asks_store else contextlib.nullcontext()
+
+    def must_inflate(self, cache: ReconcileCache) -> bool:
+        """Whether the committed state is in a format that has since been switched off."""
+        return not self.deflate_state and bool(cache.saved and cache.saved.deflated)
 
     async def confirm(self, obj: Object) -> None:
         """Raises StaleError if the instance has changed or gone, which would explain a missing pack."""
@@ -123,23 +129,24 @@ class Commits:
 
     async def write(
         self,
-        snapshot: InstanceSnapshot,
+        intended: InstanceSnapshot,
         cache: ReconcileCache,
-        state: State,
         inputs: list[Input],
         fresh: frozenset[str],
         wake_at: int | None,
     ) -> InstanceSnapshot:
-        """Commits the state, and only then starts its effects."""
-        obj, previous = snapshot.obj, cache.saved
+        """Commits the intended state, and only then starts its effects."""
+        obj, state, previous = intended.obj, intended.state, cache.saved
         mark = self.env.nonce()
+        # A run at rest stays in a format that an earlier release can take over after a rollback.
+        deflate = self.deflate_state and bool(intended.calls)
 
         def prepare() -> tuple[storage.Saved, Object]:
-            saved = storage.save(state, mark, previous, base=version_of(obj) if self.spill else None)
-            return saved, status.render(obj, snapshot.context.definition, state, saved.text, wake_at, self.env.clock())
+            saved = storage.save(state, mark, previous, base=version_of(obj) if self.spill else None, deflate=deflate)
+            return saved, status.render(obj, intended.context.definition, state, saved.text, wake_at, self.env.clock())
 
         saved, rendered = prepare() if cache.small and is_light(state) else await self.env.offload(prepare)
-        write = Write(version_of(obj), snapshot.context, state, saved, inputs, fresh)
+        write = Write(version_of(obj), intended, saved, inputs, fresh)
         has_orphan_packs, cache.has_orphan_packs = cache.has_orphan_packs, cache.has_orphan_packs or bool(saved.chunks)
         if self.spill and mark in saved.spilled:
             async with self.queue.aside(key_of(obj)):
@@ -164,11 +171,10 @@ class Commits:
         return committed
 
     def _landed(self, obj: Object, cache: ReconcileCache, write: Write) -> InstanceSnapshot:
-        cache.state, cache.saved = write.state, replace(write.saved, chunks=())
+        snapshot = write.intended.on(obj)
+        cache.state, cache.calls = snapshot.state, snapshot.calls
+        cache.saved = replace(write.saved, chunks=()) if write.saved.chunks else write.saved
         cache.dispatcher.acknowledge(write.inputs)
-        snapshot = InstanceSnapshot(
-            obj, write.context, write.state, outstanding(write.context.definition.program, write.state)
-        )
         dispatch(snapshot, cache, write.fresh)
         for landed in self.on_landed:
             landed(snapshot)

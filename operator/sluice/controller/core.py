@@ -93,6 +93,7 @@ class Controller:
             revisions=self.revisions,
             queue=queue,
             env=self.env,
+            deflate_state=self.settings.deflate_state,
         )
         finalizer = Finalizer(
             instances=self.instances,

@@ -53,6 +53,10 @@ class InstanceSnapshot:
     state: State
     calls: list[Call]
 
+    def on(self, obj: Object) -> "InstanceSnapshot":
+        """The same state, with another version of the instance."""
+        return InstanceSnapshot(obj, self.context, self.state, self.calls)
+
 
 @dataclass(frozen=True)
 class Commit:

@@ -171,14 +171,15 @@ class Stages:
         stamp_all(state, tickets)
         for hooks in self.hooks.commits:
             await hooks.before_commit(snapshot, state)
-        if status.has_state(snapshot.obj) and _same(state, committed.state) and status.is_current(snapshot.obj):
+        unchanged = status.has_state(snapshot.obj) and _same(state, committed.state) and status.is_current(snapshot.obj)
+        if unchanged and not self.commits.must_inflate(cache):
             cache.dispatcher.acknowledge(inputs)
             return snapshot, None
-        intended = replace(snapshot, state=state, calls=outstanding(snapshot.context.definition.program, state))
+        calls = outstanding(snapshot.context.definition.program, state)
+        intended = InstanceSnapshot(snapshot.obj, snapshot.context, state, calls)
         before = await self.finalizer.add_if_needed(intended)
         fresh_ids = frozenset(call.id for call in fresh)
-        snapshot = replace(snapshot, obj=before)
-        snapshot = await self.commits.write(snapshot, cache, state, inputs, fresh_ids, advanced.wake_at)
+        snapshot = await self.commits.write(intended.on(before), cache, inputs, fresh_ids, advanced.wake_at)
         announcements.announce(self.recorder, before, snapshot, committed.state)
         return snapshot, Commit(committed, inputs)
 
@@ -192,7 +193,7 @@ class Stages:
     async def _act(self, snapshot: InstanceSnapshot, commit: Commit | None, taken: list[annotations.Posted]) -> None:
         for hooks in self.hooks.commits:
             await hooks.committed(snapshot, commit)
-        snapshot = replace(snapshot, obj=await annotations.remove(self.instances, snapshot.obj, taken))
+        snapshot = snapshot.on(await annotations.remove(self.instances, snapshot.obj, taken))
         if snapshot.state.ending:
             await self.finish(snapshot.obj)
         await self.finalizer.release_if_done(snapshot)

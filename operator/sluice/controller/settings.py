@@ -62,6 +62,8 @@ class Settings(Model):
     cluster_domain: str = "cluster.local"
     webhook_port: int = 9443
     probe_port: int = 8080
+    # Whether a run that awaits a call has its state in format 3.
+    deflate_state: bool = True
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     # Settings that are for one capability, by its name. The capability checks them.
     features: dict[str, Any] = Field(default_factory=dict)

@@ -9,10 +9,12 @@ from msgspec import Struct
 class Box:
     """Holds user data, which may be large and is never changed in place. Storage decides where each box goes."""
 
-    __slots__ = ("value",)
+    __slots__ = ("size", "value")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, size: int = 0) -> None:
         self.value = value
+        # About the value's bytes as JSON, where that is known without measuring it. It is not stored.
+        self.size = size
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Box) and (self.value is other.value or bool(self.value == other.value))
@@ -38,9 +40,10 @@ class Journal(Struct, frozen=True, omit_defaults=True):
     def add(self, entry: Any, size: int, *, keep: int | None = None) -> "Journal":
         """With `keep`, a page is dropped once at least that many entries are newer."""
         if self.room > 0:
-            pages, room = (*self.pages[:-1], Box([*self.pages[-1].value, entry])), self.room - size
+            earlier, page, room = self.pages[:-1], [*self.pages[-1].value, entry], self.room - size
         else:
-            pages, room = (*self.pages, Box([entry])), PAGE - size
+            earlier, page, room = self.pages, [entry], PAGE - size
+        pages = (*earlier, Box(page, PAGE - room))
         count = self.count + 1
         while keep is not None and count - len(pages[0].value) >= keep:
             count, pages = count - len(pages[0].value), pages[1:]

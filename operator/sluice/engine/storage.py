@@ -19,8 +19,9 @@ from sluice.engine.state import BufferedEntry, State
 from sluice.values import codec
 from sluice.values.limits import KIB, MIB
 
-# The newest format. Only a state that cites a spilled pack is written in it, and any other in format 1.
-VERSION = 2
+# The newest format. A state is written in the oldest that can hold it: 3 if it is deflated, 2 if it cites a spilled
+# pack, and otherwise 1.
+VERSION = 3
 _INLINE_STATE = 36 * KIB
 _INLINE_VALUE = 6 * KIB
 _INLINE_MEMBER = KIB
@@ -28,6 +29,8 @@ _STATED_SIZE = 128 * KIB
 _SPLIT_FIELDS = 512
 # By `Recording.size`. A longer buffer is about to be stored, or is in a state that goes into a pack.
 _DEFLATED_BUFFER = range(KIB // 2, 12 * KIB)
+# The bytes of JSON of a state that is worth deflating, and small enough to be decoded with no wait for memory.
+_DEFLATED_STATE = range(KIB, _STATED_SIZE)
 # A chunk fits in a Secret.
 _CHUNK = 900 * KIB
 # Where there is an object store, the most compressed bytes that stay in Secrets: of one pack, and of all a state's.
@@ -70,6 +73,11 @@ class _Envelope(msgspec.Struct, omit_defaults=True):
     spilled: dict[str, int] = {}
     # A state with spilled packs neither holds nor wants a permit. This can be read while the store is down.
     no_permits: bool = False
+    # In place of `state`: its JSON in zlib's format.
+    deflated: bytes = b""
+
+    def body(self) -> bytes:
+        return zlib.decompress(self.deflated) if self.deflated else bytes(self.state)
 
 
 # By `id(value)`: each value that is in a pack, with its reference, "pack:index".
@@ -92,11 +100,13 @@ class Saved:
     contents: Mapping[str, int] = field(default_factory=dict)
     # By `id(value)`: the boxes' values that are in the state itself, so that the next save need not measure them.
     inline: Mapping[int, Any] = field(default_factory=dict)
+    # The bytes of JSON that the text holds deflated.
+    deflated: int = 0
 
     @property
     def size(self) -> int:
         """Of the whole state, as JSON."""
-        return len(self.text) + sum(self.sizes.values())
+        return max(len(self.text), self.deflated) + sum(self.sizes.values())
 
 
 def _worth_citing(saved: Saved) -> PackedValues:
@@ -110,8 +120,13 @@ def _worth_citing(saved: Saved) -> PackedValues:
     return {key: packed for key, packed in saved.packed_values.items() if packed[1].partition(":")[0] not in wasteful}
 
 
-def save(state: State, mark: str, previous: Saved | None = None, *, base: int | None = None) -> Saved:
-    """`mark` is unique to this write, and names its pack. With a `base`, which helps to find it, the pack may spill."""
+def save(
+    state: State, mark: str, previous: Saved | None = None, *, base: int | None = None, deflate: bool = False
+) -> Saved:
+    """`mark` is unique to this write, and names its pack. With a `base`, which helps to find it, the pack may spill.
+
+    `deflate` allows format 3, which leaves the API server far less to parse.
+    """
     previous = previous or Saved("")
     blobs: list[bytes] = []
     packed_values: dict[int, tuple[Any, str]] = {}
@@ -127,12 +142,15 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
                 blobs.append(codec.store(value))
         return packed_values[id(value)][1]
 
-    def fits(value: Any, room: int) -> bool:
-        return id(value) not in known and state.scale.size(value) <= room
+    def fits(value: Any, room: int, size: int = 0) -> bool:
+        return id(value) not in known and (size or state.scale.size(value)) <= room
 
-    def pack(value: Any) -> Any:
+    def hook(box: Any) -> Any:
         """[value] is inline, a string is a reference, and an object is one whose members are packed."""
-        if id(value) in was_inline or id(value) in inline or fits(value, _INLINE_VALUE):
+        if not isinstance(box, Box):
+            return codec.store_exact(box)
+        value = box.value
+        if id(value) in was_inline or id(value) in inline or fits(value, _INLINE_VALUE, box.size):
             inline[id(value)] = value
             return [value]
         if isinstance(value, dict) and len(value) <= _SPLIT_FIELDS:
@@ -141,13 +159,15 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
             }
         return put_in_pack(value)
 
-    def hook(item: Any) -> Any:
-        return pack(item.value) if isinstance(item, Box) else codec.store_exact(item)
-
-    body = msgspec.json.encode(_with_deflated_buffer(state, hook), enc_hook=hook)
+    deflate = deflate and not state.must_redact
+    body = msgspec.json.encode(state if deflate else _with_deflated_buffer(state, hook), enc_hook=hook)
     cited = {reference.partition(":")[0] for _, reference in packed_values.values()}
+    deflated, inflated = _deflate(body) if deflate and len(body) in _DEFLATED_STATE else b"", 0
+    # Base64 makes four bytes of three.
+    if 0 < len(deflated) * 4 // 3 < min(len(body), _INLINE_STATE):
+        inflated = len(body)
     # In status the text is a JSON string, where these two characters take twice the room.
-    if state.must_redact or len(body) + body.count(b'"') + body.count(b"\\") > _INLINE_STATE:
+    elif state.must_redact or len(body) + body.count(b'"') + body.count(b"\\") > _INLINE_STATE:
         blobs.append(body)
         body = codec.encode(f"{mark}:{len(blobs) - 1}")
     packs, spilled, weights, contents = (
@@ -163,23 +183,31 @@ def save(state: State, mark: str, previous: Saved | None = None, *, base: int | 
             packs[mark], weights[mark] = len(chunks), weight
     sizes = {f"{mark}:{index}": len(blob) for index, blob in enumerate(blobs)}
     sizes |= {reference: previous.sizes[reference] for _, reference in packed_values.values() if reference not in sizes}
-    version, recorded = VERSION if spilled else 1, state.recording is not None
-    envelope = _Envelope(version, msgspec.Raw(body), packs, mark, recorded=recorded, spilled=spilled)
+    envelope = _Envelope(2 if spilled else 1, packs=packs, mark=mark, spilled=spilled)
+    if inflated:
+        envelope.v, envelope.deflated = 3, deflated
+    else:
+        envelope.state = msgspec.Raw(body)
+    envelope.recorded = state.recording is not None
     envelope.no_permits = bool(spilled) and not any(permits.held_or_wanted(state))
     if (size := sum(sizes.values())) > _STATED_SIZE:
         envelope.size = size
     text = msgspec.json.encode(envelope).decode()
-    return Saved(text, packs, packed_values, chunks, sizes, spilled, weights, contents, inline)
+    return Saved(text, packs, packed_values, chunks, sizes, spilled, weights, contents, inline, inflated)
 
 
 def _with_deflated_buffer(state: State, hook: Callable[[Any], Any]) -> State:
     """A record's buffer repeats itself, and as text would double the bytes that the API server parses for a commit."""
     if state.recording is None or state.must_redact or state.recording.size not in _DEFLATED_BUFFER:
         return state
-    # Setting up zlib's default tables would take longer than compressing so little.
-    deflater = zlib.compressobj(1, wbits=12, memLevel=4)
-    deflated = deflater.compress(msgspec.json.encode(state.recording.buffer, enc_hook=hook)) + deflater.flush()
+    deflated = _deflate(msgspec.json.encode(state.recording.buffer, enc_hook=hook))
     return replace(state, recording=replace(state.recording, buffer=[], deflated=deflated))
+
+
+def _deflate(data: bytes) -> bytes:
+    # Setting up zlib's default tables would take longer than compressing so little.
+    deflater = zlib.compressobj(1, wbits=13, memLevel=5)
+    return deflater.compress(data) + deflater.flush()
 
 
 def chunked(content: bytes) -> tuple[bytes, ...]:
@@ -251,7 +279,8 @@ def load(text: str, packs: Mapping[str, bytes]) -> tuple[State, Saved]:
             values[packed] = codec.restore(blob(packed))
         return values[packed]
 
-    body = bytes(envelope.state)
+    body = envelope.body()
+    inflated = len(body) if envelope.deflated else 0
     if body.startswith(b'"'):
         body = blob(codec.loads(body))
     state = _decode(body, unpack)
@@ -261,12 +290,13 @@ def load(text: str, packs: Mapping[str, bytes]) -> tuple[State, Saved]:
     blobs.clear()
     values.clear()
     weights = {name: len(packs[name]) for name in envelope.packs}
-    return state, Saved(text, envelope.packs, packed_values, (), sizes, envelope.spilled, weights, contents)
+    saved = Saved(text, envelope.packs, packed_values, (), sizes, envelope.spilled, weights, contents, {}, inflated)
+    return state, saved
 
 
 def load_frames(text: str, packs: Mapping[str, bytes]) -> State:
     """The state with all its boxes empty, which needs only `pack_of_frames`. It must not be advanced or saved."""
-    body = bytes(_read_envelope(text).state)
+    body = _read_envelope(text).body()
     if body.startswith(b'"'):
         name, _, index = codec.loads(body).partition(":")
         body = zlib.decompress(packs[name]).split(b"\n")[int(index)]

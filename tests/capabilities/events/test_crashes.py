@@ -31,6 +31,7 @@ class Life(Api):
     """One operator process."""
 
     features: ClassVar = {}
+    settings: ClassVar = {}
     environment: ClassVar = {}
 
     def __init__(self, cluster):
@@ -41,7 +42,7 @@ class Life(Api):
 
         loop = asyncio.get_running_loop()
         env = Environment(loop.wall, loop.time, lambda: f"{next(cluster.nonces):010x}", offload, **self.environment)
-        self.controller = build_operator(self, Settings(features=self.features), env)
+        self.controller = build_operator(self, Settings(features=self.features, **self.settings), env)
 
     def observe(self, plural, obj, gone):
         for cache in () if self.dead else self.controller.caches:
