@@ -30,6 +30,13 @@ def test_the_bundled_server_takes_the_operators_writes_and_nobody_elses(operator
             socket.create_connection((server.pod()["status"]["podIP"], port), timeout=60)
 
 
+def test_the_bundled_servers_parts_connect_to_its_master_once(operator):
+    """A second connection can leave it spinning, though only after some starts."""
+    server = StoreServer()
+    log = server.namespace.kubectl("logs", f"statefulset/{server.name}").stdout
+    assert [log.count(f"+ client .{part}@") for part in ("filer", "s3")] == [1, 1]
+
+
 def test_an_installation_with_roles_alone_sweeps_an_existing_bucket(ns):
     server = StoreServer()
     doomed = Namespace(f"{ns.name}-doomed")

@@ -77,6 +77,11 @@ spec:
             - -ip=127.0.0.1
             - -ip.bind=127.0.0.1
             - -master.peers=none
+            {{- /*
+            The default port. Unless it is named, SeaweedFS 4.18 redirects its own parts to the master that they are
+            connected to, and a race in their reconnection can leave it spinning on every core until it restarts.
+            */}}
+            - -master.port.grpc=19333
             - -master.telemetry=false
             {{- /* Small volumes need little free space to be compacted. The disk limits their number. */}}
             - -master.volumeSizeLimitMB=256
