@@ -153,6 +153,23 @@ async def test_a_consumer_that_is_gone_is_made_again_after_the_last_commit(start
     assert await run.payloads() == [1, 2]
 
 
+async def test_an_interest_stream_keeps_a_message_that_came_between_two_leaders(start, broker):
+    await broker.js.add_stream(name=broker.name, subjects=[broker.name], retention="interest")
+    run = start(api(broker.url, broker.name), workflow(taking(1)))
+    await run.subscribed()
+    await run.crash()
+
+    async def nobody_pulls():
+        return not (await broker.js.consumers_info(broker.name))[0].num_waiting
+
+    await until(nobody_pulls)
+    await broker.js.publish(broker.name, b"1")
+    run.adopt()
+    await run.subscribed()
+    await broker.js.publish(broker.name, b"2")
+    assert await run.payloads() == [1]
+
+
 async def test_runs_share_a_queue_and_leave_it_what_they_did_not_consume(start, broker):
     await broker.js.add_stream(name=broker.name, subjects=[broker.name], retention="workqueue")
     for n in range(7):

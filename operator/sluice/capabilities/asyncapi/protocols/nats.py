@@ -115,6 +115,10 @@ class _Connection(Connection):
                 raise
             return None
 
+    async def keeps_unwanted(self, stream: str) -> bool:
+        """Whether the stream keeps a message that no consumer awaits."""
+        return bool((await self.api(f"STREAM.INFO.{stream}"))["config"]["retention"] == "limits")
+
     async def await_next(self, stream: str, consumer: str) -> Msg:
         while True:
             if (message := await self._ask_consumer(stream, consumer, _PULL)).reply:
@@ -211,7 +215,8 @@ class NatsChannel(Channel):
         position, since = progress["position"], progress["since"]
         info = await connection.consumer_info(stream, name)
         # A server that was killed can forget a consumer's place, and would then give the stream from its start.
-        if info and not self._queue and info["delivered"]["stream_seq"] < (position or 1):
+        is_behind = info and info["num_pending"] and info["delivered"]["stream_seq"] < (position or 1)
+        if info and is_behind and not self._queue and await connection.keeps_unwanted(stream):
             await connection.api(f"CONSUMER.DELETE.{stream}.{name}")
             # The server's clock may be behind the run's.
             since = min(since, parse_time(info["created"]))
