@@ -71,20 +71,33 @@ async def test_runs_under_way_go_before_new_ones():
     assert [name for _, name in order] == ["old", "new1", "new2"]
 
 
-@pytest.mark.parametrize(("new", "most"), [(True, 8), (False, 48)])
-async def test_a_burst_leaves_workers_for_another_namespace(new, most):
+@pytest.mark.parametrize(
+    ("new", "earlier", "most"),
+    [
+        pytest.param(True, [], 48, id="alone"),
+        pytest.param(True, [("busy", "b")], 8, id="beside a definition"),
+        pytest.param(True, [("other", "a")], 3, id="beside a namespace"),
+        pytest.param(True, [("other", "b")] + [("busy", "a")] * 501, 48, id="alone again"),
+        pytest.param(False, [("other", "a")], 48, id="under way"),
+    ],
+)
+async def test_a_burst_leaves_workers_for_others(new, earlier, most):
     running = []
 
     async def reconcile(key):
-        running.append(key[0])
-        await asyncio.Event().wait()
+        if key not in earlier:
+            running.append(key[0])
+            await asyncio.Event().wait()
 
     queue = WorkQueue("test", reconcile)
-    queue.place_of = lambda _: Place(new=new)
+    queue.place_of = lambda key: Place(key[1][0], new=new)
     queue.start()
+    for key in earlier:
+        queue.add(key)
+        await asyncio.sleep(0)
     for number in range(2000):
-        queue.add(("busy", number))
-    queue.add(("quiet", 0))
+        queue.add(("busy", f"a{number}"))
+    queue.add(("quiet", "a"))
     await asyncio.sleep(0)
     assert running == ["busy"] * most + ["quiet"]
     await queue.stop()

@@ -1,16 +1,18 @@
 """The order in which a work queue serves its keys: namespaces take turns, and so do the groups within each."""
 
+import math
 from collections import Counter, OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sluice.kube.objects import Key
 
-# New work begins only while its group has fewer reconciles running than this. More would finish no sooner, and would
-# lengthen every other request's wait at the API server.
-_NEW_WORKERS = 8
-# The same while namespaces share the queue, which they do until one has been served this many times in a row.
-_NEW_WORKERS_IF_SHARED = 3
+# Beside another group, or another namespace, new work begins only while its group has fewer reconciles running than
+# this, since each lengthens the others' wait at the API server. A group that is alone is not held back: etcd, NATS and
+# the event loop then work in larger batches, and a crowd goes about a sixth faster.
+_BESIDE_A_GROUP = 8
+_BESIDE_A_NAMESPACE = 3
+# One is alone again once it has been served this many times in a row.
 _SHARED_FOR = 500
 
 
@@ -31,6 +33,21 @@ class _Group:
         return self.new if place.new else self.under_way
 
 
+class _Company:
+    """Whether more than one has been served lately."""
+
+    def __init__(self) -> None:
+        self._last: object = None
+        self._turns_left = 0
+
+    def __bool__(self) -> bool:
+        return self._turns_left > 0
+
+    def note(self, served: object) -> None:
+        self._turns_left = self._turns_left - 1 if self._last in (None, served) else _SHARED_FOR
+        self._last = served
+
+
 class FairLine:
     def __init__(self, workers: int) -> None:
         # A namespace leaves a quarter of the workers free, so that another's key need not wait for a reconcile to end.
@@ -39,8 +56,8 @@ class FairLine:
         self._namespaces: OrderedDict[str, OrderedDict[str, _Group]] = OrderedDict()
         # The workers in use, by namespace, and by namespace and group.
         self._working: Counter[str | tuple[str, str]] = Counter()
-        self._last_served: str | None = None
-        self._shared_for = 0
+        self._of_namespaces = _Company()
+        self._of_groups = _Company()
 
     def __len__(self) -> int:
         return len(self._places)
@@ -68,7 +85,7 @@ class FairLine:
 
     def pop(self) -> Key | None:
         """The next key that may run. Only those that have workers are passed over, so the search is short."""
-        new_workers = _NEW_WORKERS_IF_SHARED if self._shared_for else _NEW_WORKERS
+        new_workers = _BESIDE_A_NAMESPACE if self._of_namespaces else _BESIDE_A_GROUP if self._of_groups else math.inf
         for namespace, groups in self._namespaces.items():
             if self._working[namespace] >= self._namespace_workers:
                 continue
@@ -78,13 +95,12 @@ class FairLine:
                     self._namespaces.move_to_end(namespace)
                     groups.move_to_end(name)
                     self.discard(key)
-                    self._note_served(namespace)
+                    self._of_namespaces.note(namespace)
+                    # The key of an object that is gone has no group.
+                    if name:
+                        self._of_groups.note(name)
                     return key
         return None
-
-    def _note_served(self, namespace: str) -> None:
-        alone = self._last_served in (None, namespace)
-        self._last_served, self._shared_for = namespace, max(self._shared_for - 1, 0) if alone else _SHARED_FOR
 
     def count_workers(self, namespace: str, group: str, change: int) -> None:
         for owner in (namespace, (namespace, group)):
