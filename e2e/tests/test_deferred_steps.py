@@ -11,6 +11,7 @@ from e2e.harness import eventually
 from e2e.queues import QUEUE, Workers, declare_queue, pulse, task
 from e2e.tests.test_client import service  # noqa: F401
 from sluice.client import Client, RejectedError, RunFailedError
+from sluice.engine import storage
 from sluice.values import task_tokens
 
 JOBS = "jobs0000000000000000000000000001"
@@ -68,6 +69,7 @@ def test_steps_outlive_their_worker_and_are_completed_by_their_tokens(ns, witnes
         assert shown == [{"task": "load", "checkpoint": '{"page":7}'}]
         assert eventually(lambda: client.get("secret").describe().progress, "progress") == {"load": {"page": 7}}
         assert "page" not in json.dumps(ns.status("secret"))
+        assert storage.pack_of_frames(ns.status("secret")["state"])
         assert 'at {"page":7}' in sluice(ns, "get", "import").stdout
         workers.kill()
 

@@ -57,6 +57,7 @@ def spoil_packs(server):
         pytest.param(set_state(lambda _: '{"v":1,"state":{"started":"x"}}'), {}, id="wrong shape"),
         pytest.param(set_state(lambda _: '{"v":1,"state":"nowhere:0"}'), {}, id="dangling reference"),
         pytest.param(set_state(lambda text: json.dumps(json.loads(text) | {"v": 99})), {}, id="newer format"),
+        pytest.param(set_state(lambda _: '{"v":3,"deflated":"AAAA"}'), {}, id="bad deflation"),
         pytest.param(spoil_packs, {"input": {"n": 7, "x": "x" * 7000}}, id="bad pack"),
     ],
 )

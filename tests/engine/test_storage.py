@@ -1,3 +1,4 @@
+import base64
 import json
 import zlib
 from random import Random
@@ -113,6 +114,12 @@ def test_only_a_state_that_gains_by_it_is_deflated(fill, boxes, version, packed)
     state.outputs = {str(n): Box(fill(n)) for n in range(boxes)}
     found, saved = deflated(state)
     assert (found, bool(saved.packs)) == (version, packed)
+
+
+def test_a_state_that_would_inflate_past_the_limit_is_not_read():
+    text = json.dumps({"v": 3, "deflated": base64.b64encode(zlib.compress(b" " * 10**6)).decode()})
+    with pytest.raises(zlib.error, match="larger than"):
+        storage.load(text, {})
 
 
 def test_classified_data_is_not_deflated_into_status():

@@ -77,7 +77,13 @@ class _Envelope(msgspec.Struct, omit_defaults=True):
     deflated: bytes = b""
 
     def body(self) -> bytes:
-        return zlib.decompress(self.deflated) if self.deflated else bytes(self.state)
+        if not self.deflated:
+            return bytes(self.state)
+        inflater = zlib.decompressobj()
+        body = inflater.decompress(self.deflated, _DEFLATED_STATE.stop)
+        if not inflater.eof:
+            raise zlib.error("the deflated state is cut short, or is larger than Sluice writes one")
+        return body
 
 
 # By `id(value)`: each value that is in a pack, with its reference, "pack:index".

@@ -4,6 +4,7 @@ Each part needs the right that the same part of a live run needs. Answers are li
 """
 
 import codecs
+import zlib
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -74,7 +75,7 @@ class RunRoutes:
                 if newer and version_of(newer) == version_of(instance):
                     raise UnreadableError(str(error)) from None
                 instance = newer
-            except (NewerFormatError, msgspec.DecodeError) as error:
+            except (NewerFormatError, msgspec.DecodeError, zlib.error) as error:
                 raise UnreadableError(str(error)) from None
         return None
 
