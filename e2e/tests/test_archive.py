@@ -83,6 +83,23 @@ def test_a_deleted_run_leaves_every_step_attempt_command_and_log(ns):
     assert [(each.kind, each.note) for each in stopped.of(CommandEntry)] == [("cancel", "the instance was deleted")]
 
 
+def test_the_log_of_a_lost_pod_is_whole_or_says_that_it_is_not(ns):
+    script = "echo working; [ $SLUICE_ATTEMPT = 2 ] || sleep 3600"
+    container = {"image": "busybox:local", "arguments": ["sh", "-c", script]}
+    options = {"sluice": {"recovery": "IDEMPOTENT"}}
+    ns.launch("lost", workflow("lost", {"work": {"metadata": options, "run": {"container": container}}}))
+    pod = ns.running_pod("lost")["metadata"]["name"]
+    eventually(lambda: "working" in ns.kubectl("logs", pod).stdout, "the task to print")
+    ns.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
+    ns.finish("lost")
+    delete(ns, "lost")
+
+    logs = Archived(view_of(ns.name), "lost").logs
+    log, text = logs["work", 1]
+    assert log.gap or text == b"working\n"
+    assert (logs["work", 2][0].gap, logs["work", 2][1]) == ("", b"working\n")
+
+
 def test_runs_from_before_the_store_are_archived_and_retention_waits_while_it_is_down(ns, tmp_path):
     server = StoreServer()
     done = workflow("done", {"first": {"set": {"a": 1}}})

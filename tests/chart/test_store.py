@@ -38,6 +38,13 @@ def test_an_existing_bucket_is_reached_by_workload_identity():
     assert [(rule["verbs"], rule["resourceNames"]) for rule in namespace_rules(objects)] == [(["get"], ["a", "123"])]
 
 
+def test_the_helpers_image_can_be_chosen():
+    assert (
+        store_settings(render(store={"enabled": True, "helperImage": "mirror/sluice:1"})).helper_image
+        == "mirror/sluice:1"
+    )
+
+
 def test_the_bundled_server_renders_the_same_each_time_and_is_open_on_one_port():
     values = {"store": {"enabled": True}, "networkPolicy": {"enabled": True, "egress": [{"ports": [{"port": 443}]}]}}
     objects = render(**values)

@@ -1,6 +1,7 @@
 import pytest
 
 from sluice.capabilities.jobs.kubelet_logs import KubeletLogs
+from sluice.capabilities.jobs.manifests import CONTAINER
 from sluice.kube.api import Api
 
 START = "2026-01-01T00:00:00Z"
@@ -35,3 +36,19 @@ async def test_a_sidecars_log_has_what_the_kubelet_has_and_says_what_it_lacks(
     pod = {"metadata": {"namespace": "n", "name": "p"}, "status": {"phase": phase, "initContainerStatuses": [sidecar]}}
     found = await KubeletLogs(api=Kubelet(first_line_at), clock=None).read(pod, "db")
     assert (found.data, gap in found.gap, bool(found.gap)) == (text, True, bool(gap))
+
+
+@pytest.mark.parametrize(
+    ("phase", "first_line_at", "gap"),
+    [
+        ("Succeeded", START, ""),
+        ("Running", START, "its end may be missing"),
+        ("Succeeded", "2026-01-01T01:00:00Z", "beginning may be missing"),
+    ],
+)
+async def test_a_bare_containers_log_says_what_it_lacks(phase, first_line_at, gap):
+    state = RUNNING if phase == "Running" else {"terminated": {"startedAt": START, "exitCode": 0}}
+    status = {"phase": phase, "containerStatuses": [{"name": CONTAINER, "state": state}]}
+    pod = {"metadata": {"namespace": "n", "name": "p"}, "status": status}
+    found = await KubeletLogs(api=Kubelet(first_line_at), clock=None).read(pod, CONTAINER)
+    assert (found.data, gap in found.gap, bool(found.gap)) == (b"newest\n", True, bool(gap))
