@@ -14,12 +14,14 @@ from sluice.capabilities.asyncapi import executor
 from sluice.capabilities.asyncapi.protocols import nats
 from sluice.dialects.cncf import asyncapi
 from sluice.dialects.common.outside import OutsideDocument
+from sluice.values.times import format_time
 from sluice.worker.broker import BrokerError
 from tests.capabilities.asyncapi.rig import api
 from tests.simulation.documents import Cncf
 from tests.simulation.replay import complaints, crashes, fault_free, interruptions, simulate
 from tests.simulation.scenarios import SCENARIOS
 from tests.simulation.world import World
+from tests.support import T0
 
 NAME = "cncf-subscription"
 MESSAGES = ["a", "b", "left"]
@@ -40,17 +42,24 @@ class Connection:
     async def streams_of(self, subject):
         return ["orders"]
 
+    async def keeps_unwanted(self, stream):
+        return True
+
+    consumer_info = nats._Connection.consumer_info
+
     async def api(self, call, config=None, **_):
         await self._replica.point(f"before {call}")
         name = call.rpartition(".")[2]
         if config:
             self._consumers.setdefault(name, SimpleNamespace(next=config.get("opt_start_seq", 1), free_at=0))
-        elif name not in self._consumers:
+        if (consumer := self._consumers.get(name)) is None:
             raise BrokerError("consumer not found", 10014)
-        elif "DELETE" in call:
+        if "DELETE" in call:
             del self._consumers[name]
+        delivered = consumer.next if consumer.free_at else consumer.next - 1
         await self._replica.point(f"after {call}")
-        return {"config": {}}
+        place = {"delivered": {"stream_seq": delivered}, "num_pending": len(MESSAGES) - delivered}
+        return {"config": {}, "created": format_time(T0), **place}
 
     async def await_next(self, stream, name):
         while (consumer := self._consumers.get(name)) and consumer.free_at > self._world.loop.time():
