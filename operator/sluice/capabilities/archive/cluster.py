@@ -109,7 +109,8 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
         self._memory = memory
         self._recorder = recorder
         self._env = env
-        self._queue = queues.add("archive", self._write, workers=16)
+        # A crowd ends all at once, and the store and etcd take its writes more cheaply side by side.
+        self._queue = queues.add("archive", self._write, workers=64)
         self._progress: dict[Key, _Progress] = {}
         DELAYED.set_function(lambda: sum(bool(progress.failures) for progress in [*self._progress.values()]))
 
