@@ -97,11 +97,15 @@ def outstanding(program: Program, state: State, *, deferred: bool = False) -> li
 
 def effects_between(program: Program, before: State, after: State) -> list[Effect]:
     stops = {id: attempt.stop for id, _, _, attempt in _attempts(before)}
-    changed = [one for one in _attempts(after) if one[0] not in stops or stops[one[0]] != one[3].stop]
+    changed = [
+        (id, frame, items, attempt)
+        for id, frame, items, attempt in _attempts(after)
+        if id not in stops or stops[id] != attempt.stop
+    ]
     return [Stop(call) if call.id in stops else Perform(call) for call in _calls(program, after, changed)]
 
 
-# An attempt after its call's id, its frame and that frame's position.
+# An open attempt: its call's id, its frame, that frame's position in each enclosing loop or fork, and itself.
 _Open = tuple[str, Frame, tuple[int, ...], Attempt]
 
 
