@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler
 from pydantic.alias_generators import to_camel
 
+from sluice.api.docstrings import field_docstrings
 from sluice.api.names import API_VERSION as API_VERSION
 from sluice.api.names import GROUP as GROUP
 from sluice.api.names import VERSION as VERSION
@@ -20,13 +21,20 @@ class Model(BaseModel):
         extra="forbid",
         frozen=True,
         strict=True,
-        use_attribute_docstrings=True,
         # A command uses few of the models, and building them all would slow its start.
         defer_build=True,
     )
 
     def dump(self) -> dict[str, Any]:
         return self.model_dump(by_alias=True, exclude_unset=True)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler, /) -> dict[str, Any]:
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema)["properties"]
+        for name, text in field_docstrings(cls).items():
+            properties[cls.model_fields[name].alias]["description"] = text
+        return schema
 
 
 # A status, or a part of one. The operator builds it by field name and writes what `dump` returns:
