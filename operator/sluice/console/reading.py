@@ -1,11 +1,8 @@
 """An instance as far as this user may read it: its status always, and its program and state where permitted."""
 
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-
-import msgspec
 
 from sluice.api import names
 from sluice.capabilities.archive.format import run_id_of
@@ -15,7 +12,7 @@ from sluice.console.session import ClusterSession
 from sluice.engine import views
 from sluice.engine.program import Program
 from sluice.engine.state import State
-from sluice.engine.storage import NewerFormatError
+from sluice.engine.storage import UNREADABLE
 from sluice.kube import packs
 from sluice.kube.api import INSTANCES, ApiError
 from sluice.kube.objects import Object, annotations_of, key_of, label_of, phase_of, version_of
@@ -152,7 +149,7 @@ async def read_state(session: ClusterSession, obj: Object) -> InstanceReading:
         if version_of(live) != version_of(obj):
             return await read_state(session, live)
         cause = str(error)
-    except (NotAllowedError, NoStoreError, NewerFormatError, msgspec.DecodeError, zlib.error) as error:
+    except (NotAllowedError, NoStoreError, *UNREADABLE) as error:
         cause = str(error)
     except GatewayError as error:
         return InstanceReading(obj, hidden=only_the_status(str(error)), unavailable=True)

@@ -1,11 +1,8 @@
 """Decides whether an instance needs the stages in `reconcile.py`, and what becomes of one that cannot take them."""
 
 import asyncio
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-
-import msgspec
 
 from sluice.api import commands
 from sluice.controller import annotations, metrics, status
@@ -22,7 +19,7 @@ from sluice.controller.reconcile import Stages
 from sluice.controller.recorder import Recorder
 from sluice.controller.starting import Starter
 from sluice.controller.workqueue import WorkQueue
-from sluice.engine.storage import NewerFormatError
+from sluice.engine.storage import DAMAGED, NewerFormatError
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube.api import INSTANCES, ApiError
 from sluice.kube.cache import Cache
@@ -154,7 +151,7 @@ class InstanceReconciler:
                 return await self._run_stages(await self.starter.first_snapshot(obj), cache)
         except BlockedError as error:
             await self._block(obj, error)
-        except (MissingPackError, RevisionError, msgspec.DecodeError, zlib.error) as error:
+        except (MissingPackError, RevisionError, *DAMAGED) as error:
             if not (isinstance(error, MissingPackError) and await self.finalizer.release_if_hopeless(obj)):
                 await self._block(obj, BlockedError("Unreadable", f"The instance cannot go on: {error}", 60))
         except SpillUnavailableError:

@@ -18,6 +18,7 @@ from sluice.engine.boxes import Box
 from sluice.engine.state import BufferedEntry, State
 from sluice.values import codec
 from sluice.values.limits import KIB, MIB
+from sluice.values.sizes import SizeCache
 
 # The newest format. A state is written in the oldest that can hold it: 3 if it is deflated, 2 if it cites a spilled
 # pack, and otherwise 1.
@@ -43,6 +44,11 @@ _T = TypeVar("_T")
 
 class NewerFormatError(Exception):
     """The state was written by a later release."""
+
+
+# What reading a damaged state raises, and what reading any state may.
+DAMAGED = (msgspec.DecodeError, zlib.error)
+UNREADABLE = (NewerFormatError, *DAMAGED)
 
 
 class _Version(msgspec.Struct):
@@ -126,6 +132,46 @@ def _worth_citing(saved: Saved) -> PackedValues:
     return {key: packed for key, packed in saved.packed_values.items() if packed[1].partition(":")[0] not in wasteful}
 
 
+class _Packer:
+    """Decides, while a state is encoded, which values stay in it and which go into packs."""
+
+    def __init__(self, mark: str, previous: Saved, scale: SizeCache) -> None:
+        self._mark = mark
+        self._scale = scale
+        self._known, self._was_inline = _worth_citing(previous), previous.inline
+        # The content of the new pack.
+        self.blobs: list[bytes] = []
+        self.packed: dict[int, tuple[Any, str]] = {}
+        self.inline: dict[int, Any] = {}
+
+    def hook(self, box: Any) -> Any:
+        """[value] is inline, a string is a reference, and an object is one whose members are packed."""
+        if not isinstance(box, Box):
+            return codec.store_exact(box)
+        value = box.value
+        if id(value) in self._was_inline or id(value) in self.inline or self._fits(value, _INLINE_VALUE, box.size):
+            self.inline[id(value)] = value
+            return [value]
+        if isinstance(value, dict) and len(value) <= _SPLIT_FIELDS:
+            return {
+                key: [each] if self._fits(each, _INLINE_MEMBER) else self._pack(each) for key, each in value.items()
+            }
+        return self._pack(value)
+
+    def add(self, blob: bytes) -> str:
+        """Returns its reference."""
+        self.blobs.append(blob)
+        return f"{self._mark}:{len(self.blobs) - 1}"
+
+    def _fits(self, value: Any, room: int, size: int = 0) -> bool:
+        return id(value) not in self._known and (size or self._scale.size(value)) <= room
+
+    def _pack(self, value: Any) -> str:
+        if id(value) not in self.packed:
+            self.packed[id(value)] = self._known.get(id(value)) or (value, self.add(codec.store(value)))
+        return self.packed[id(value)][1]
+
+
 def save(
     state: State, mark: str, previous: Saved | None = None, *, base: int | None = None, deflate: bool = False
 ) -> Saved:
@@ -134,48 +180,10 @@ def save(
     `deflate` allows format 3, which leaves the API server far less to parse.
     """
     previous = previous or Saved("")
-    blobs: list[bytes] = []
-    packed_values: dict[int, tuple[Any, str]] = {}
-    known, was_inline = _worth_citing(previous), previous.inline
-    inline: dict[int, Any] = {}
-
-    def put_in_pack(value: Any) -> str:
-        if id(value) not in packed_values:
-            if id(value) in known:
-                packed_values[id(value)] = known[id(value)]
-            else:
-                packed_values[id(value)] = (value, f"{mark}:{len(blobs)}")
-                blobs.append(codec.store(value))
-        return packed_values[id(value)][1]
-
-    def fits(value: Any, room: int, size: int = 0) -> bool:
-        return id(value) not in known and (size or state.scale.size(value)) <= room
-
-    def hook(box: Any) -> Any:
-        """[value] is inline, a string is a reference, and an object is one whose members are packed."""
-        if not isinstance(box, Box):
-            return codec.store_exact(box)
-        value = box.value
-        if id(value) in was_inline or id(value) in inline or fits(value, _INLINE_VALUE, box.size):
-            inline[id(value)] = value
-            return [value]
-        if isinstance(value, dict) and len(value) <= _SPLIT_FIELDS:
-            return {
-                key: [member] if fits(member, _INLINE_MEMBER) else put_in_pack(member) for key, member in value.items()
-            }
-        return put_in_pack(value)
-
-    deflate = deflate and not state.must_redact
-    body = msgspec.json.encode(state if deflate else _with_deflated_buffer(state, hook), enc_hook=hook)
-    cited = {reference.partition(":")[0] for _, reference in packed_values.values()}
-    deflated, inflated = _deflate(body) if deflate and len(body) in _DEFLATED_STATE else b"", 0
-    # Base64 makes four bytes of three.
-    if 0 < len(deflated) * 4 // 3 < min(len(body), _INLINE_STATE):
-        inflated = len(body)
-    # In status the text is a JSON string, where these two characters take twice the room.
-    elif state.must_redact or len(body) + body.count(b'"') + body.count(b"\\") > _INLINE_STATE:
-        blobs.append(body)
-        body = codec.encode(f"{mark}:{len(blobs) - 1}")
+    packer = _Packer(mark, previous, state.scale)
+    envelope, inflated = _enclose(state, packer, deflate=deflate and not state.must_redact)
+    blobs, references = packer.blobs, [reference for _, reference in packer.packed.values()]
+    cited = {reference.partition(":")[0] for reference in references}
     packs, spilled, weights, contents = (
         {name: number for name, number in earlier.items() if name in cited}
         for earlier in (previous.packs, previous.spilled, previous.weights, previous.contents)
@@ -188,18 +196,28 @@ def save(
         else:
             packs[mark], weights[mark] = len(chunks), weight
     sizes = {f"{mark}:{index}": len(blob) for index, blob in enumerate(blobs)}
-    sizes |= {reference: previous.sizes[reference] for _, reference in packed_values.values() if reference not in sizes}
-    envelope = _Envelope(2 if spilled else 1, packs=packs, mark=mark, spilled=spilled)
-    if inflated:
-        envelope.v, envelope.deflated = 3, deflated
-    else:
-        envelope.state = msgspec.Raw(body)
+    sizes |= {reference: previous.sizes[reference] for reference in references if reference not in sizes}
+    envelope.mark, envelope.packs, envelope.spilled = mark, packs, spilled
+    if spilled:
+        envelope.v, envelope.no_permits = max(envelope.v, 2), not any(permits.held_or_wanted(state))
     envelope.recorded = state.recording is not None
-    envelope.no_permits = bool(spilled) and not any(permits.held_or_wanted(state))
     if (size := sum(sizes.values())) > _STATED_SIZE:
         envelope.size = size
     text = msgspec.json.encode(envelope).decode()
-    return Saved(text, packs, packed_values, chunks, sizes, spilled, weights, contents, inline, inflated)
+    return Saved(text, packs, packer.packed, chunks, sizes, spilled, weights, contents, packer.inline, inflated)
+
+
+def _enclose(state: State, packer: _Packer, *, deflate: bool) -> tuple[_Envelope, int]:
+    """An envelope with the state deflated, as text, or by reference. The number is for `Saved.deflated`."""
+    body = msgspec.json.encode(state if deflate else _with_deflated_buffer(state, packer.hook), enc_hook=packer.hook)
+    deflated = _deflate(body) if deflate and len(body) in _DEFLATED_STATE else b""
+    # Base64 makes four bytes of three.
+    if 0 < len(deflated) * 4 // 3 < min(len(body), _INLINE_STATE):
+        return _Envelope(3, deflated=deflated), len(body)
+    # In status the text is a JSON string, where these two characters take twice the room.
+    if state.must_redact or len(body) + body.count(b'"') + body.count(b"\\") > _INLINE_STATE:
+        body = codec.encode(packer.add(body))
+    return _Envelope(1, msgspec.Raw(body)), 0
 
 
 def _with_deflated_buffer(state: State, hook: Callable[[Any], Any]) -> State:

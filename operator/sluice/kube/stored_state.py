@@ -1,11 +1,8 @@
 """Reads an instance's committed state, from wherever its packs are."""
 
 import asyncio
-import zlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-
-import msgspec
 
 from sluice.engine import storage
 from sluice.engine.state import State
@@ -68,6 +65,6 @@ class StateReader:
                 # A commit may have replaced the pack meanwhile.
                 newer = await self.api.get(INSTANCES, *key)
                 obj = newer if newer and version_of(newer) != version_of(obj) else None
-            except (storage.NewerFormatError, msgspec.DecodeError, zlib.error):
+            except storage.UNREADABLE:
                 break
         return None

@@ -6,11 +6,9 @@ archived. Nothing else is written to say so, and stored entries leave the buffer
 
 import asyncio
 import contextlib
-import zlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import msgspec
 from prometheus_client import Counter, Gauge
 
 from sluice.api import commands
@@ -312,13 +310,7 @@ class Archiving(InputHooks, CommitHooks, FinalizerHooks):
         try:
             definition = await persistently(lambda: self._revisions.load(key_of(obj)[0], obj["status"]["revision"]))
             state, _ = await persistently(lambda: self._states.load(obj))
-        except (
-            packs.MissingPackError,
-            RevisionError,
-            storage.NewerFormatError,
-            msgspec.DecodeError,
-            zlib.error,
-        ) as error:
+        except (packs.MissingPackError, RevisionError, *storage.UNREADABLE) as error:
             cut_off = f"The run was deleted, and only its status could be archived: {error}."
         else:
             cut_off = "" if state.ending else "The run was deleted before its cancellation was committed."

@@ -1,15 +1,12 @@
 """Tells the store's sweeper which artifacts are still cited, and which nothing ever came to cite."""
 
 import re
-import zlib
 from collections.abc import Awaitable, Callable, Iterable
-
-import msgspec
 
 from sluice.api import names
 from sluice.engine import artifacts
 from sluice.engine.state import State
-from sluice.engine.storage import NewerFormatError
+from sluice.engine.storage import UNREADABLE
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube import packs
 from sluice.kube.api import INSTANCES
@@ -94,5 +91,5 @@ class ArtifactKeeper(Keeper):
     async def _state_of(self, instance: Instance) -> State | None:
         try:
             return await state_of(self._states, instance)
-        except (packs.MissingPackError, NewerFormatError, msgspec.DecodeError, zlib.error) as error:
+        except (packs.MissingPackError, *UNREADABLE) as error:
             raise UnreadableError(str(error)) from None

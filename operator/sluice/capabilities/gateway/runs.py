@@ -4,7 +4,6 @@ Each part needs the right that the same part of a live run needs. Answers are li
 """
 
 import codecs
-import zlib
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
@@ -27,7 +26,7 @@ from sluice.capabilities.gateway.routes import (
     not_stored,
 )
 from sluice.controller.settings import Settings
-from sluice.engine.storage import NewerFormatError, spilled_packs
+from sluice.engine.storage import UNREADABLE, NewerFormatError, spilled_packs
 from sluice.kube import packs
 from sluice.kube.api import INSTANCES, REVISIONS, Api
 from sluice.kube.objects import key_of, version_of
@@ -75,7 +74,7 @@ class RunRoutes:
                 if newer and version_of(newer) == version_of(instance):
                     raise UnreadableError(str(error)) from None
                 instance = newer
-            except (NewerFormatError, msgspec.DecodeError, zlib.error) as error:
+            except UNREADABLE as error:
                 raise UnreadableError(str(error)) from None
         return None
 

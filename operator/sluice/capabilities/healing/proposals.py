@@ -1,9 +1,6 @@
 """The life of a WorkflowProposal: its admission, its decision, and waking the instance that it is for."""
 
 import contextlib
-import zlib
-
-import msgspec
 
 from sluice.api import commands, names
 from sluice.api.proposal import DECIDER, DECISION, ProposalStatus, parse_decision
@@ -16,7 +13,7 @@ from sluice.dialects.common.problems import suggest
 from sluice.dialects.triggerfish.healing_log import HealingLog
 from sluice.engine.inputs import Input, Refused, Retried
 from sluice.engine.state import State
-from sluice.engine.storage import NewerFormatError
+from sluice.engine.storage import UNREADABLE
 from sluice.engine.views import FINISHED_PHASES
 from sluice.kube import packs
 from sluice.kube.api import PROPOSALS
@@ -111,7 +108,7 @@ class ProposalReconciler:
         if key in self._outcomes or status.get("phase") not in FINISHED_PHASES or "state" not in status:
             return
         # An unreadable state is reported on the instance, whose next change reconciles the proposal again.
-        with contextlib.suppress(packs.MissingPackError, NewerFormatError, msgspec.DecodeError, zlib.error):
+        with contextlib.suppress(packs.MissingPackError, *UNREADABLE):
             state, _ = await self._states.load(instance)
             if outcome := _outcomes_in(state).get(key) or _outcome_if_unheard(state, key[1]):
                 self._outcomes[key] = outcome
