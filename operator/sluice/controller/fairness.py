@@ -12,8 +12,8 @@ from sluice.kube.objects import Key
 # the event loop then work in larger batches, and a crowd goes about a sixth faster.
 _BESIDE_A_GROUP = 8
 _BESIDE_A_NAMESPACE = 3
-# One is alone again once it has been served this many times in a row.
-_SHARED_FOR = 500
+# It may have one more for each so many turns that it has had in a row, so it makes up time while a neighbour rests.
+_TURNS_FOR_ONE_MORE = 16
 
 
 class Place(NamedTuple):
@@ -34,17 +34,15 @@ class _Group:
 
 
 class _Company:
-    """Whether more than one has been served lately."""
+    """The limit on new work that comes from others having been served lately."""
 
-    def __init__(self) -> None:
-        self._last: object = None
-        self._turns_left = 0
+    def __init__(self, least: int) -> None:
+        self._least = least
+        self._last: str | None = None
+        self.limit = math.inf
 
-    def __bool__(self) -> bool:
-        return self._turns_left > 0
-
-    def note(self, served: object) -> None:
-        self._turns_left = self._turns_left - 1 if self._last in (None, served) else _SHARED_FOR
+    def note(self, served: str) -> None:
+        self.limit = self.limit + 1 / _TURNS_FOR_ONE_MORE if self._last in (None, served) else self._least
         self._last = served
 
 
@@ -56,8 +54,8 @@ class FairLine:
         self._namespaces: OrderedDict[str, OrderedDict[str, _Group]] = OrderedDict()
         # The workers in use, by namespace, and by namespace and group.
         self._working: Counter[str | tuple[str, str]] = Counter()
-        self._of_namespaces = _Company()
-        self._of_groups = _Company()
+        self._of_namespaces = _Company(_BESIDE_A_NAMESPACE)
+        self._of_groups = _Company(_BESIDE_A_GROUP)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -85,12 +83,12 @@ class FairLine:
 
     def pop(self) -> Key | None:
         """The next key that may run. Only those that have workers are passed over, so the search is short."""
-        new_workers = _BESIDE_A_NAMESPACE if self._of_namespaces else _BESIDE_A_GROUP if self._of_groups else math.inf
+        new_workers = min(self._of_namespaces.limit, self._of_groups.limit)
         for namespace, groups in self._namespaces.items():
             if self._working[namespace] >= self._namespace_workers:
                 continue
             for name, group in groups.items():
-                if group.under_way or self._working[namespace, name] < new_workers:
+                if group.under_way or self._working[namespace, name] + 1 <= new_workers:
                     key = next(iter(group.under_way or group.new))
                     self._namespaces.move_to_end(namespace)
                     groups.move_to_end(name)
