@@ -1,27 +1,19 @@
 """Searching a large archive, and what archiving takes from a queue's throughput."""
 
 import asyncio
-import json
 import os
 import random
 import time
 import uuid
 from typing import NamedTuple
 
-import yaml
-
 from benchmarks import chains
 from benchmarks.bench import each, timed
 from benchmarks.processes import with_cpu_ms
+from benchmarks.sides import in_turns, installed
 from benchmarks.temporal_peer import STEPS
 from e2e.archive import view_of
 from e2e.console import sluice
-from e2e.harness import ROOT, Namespace, eventually
-from e2e.queues import Workers, declare_queue, pulse, task
-from e2e.releases import Release
-from e2e.store import StoreServer
-from e2e.testbed.storage import provide_volume
-from sluice.api import names
 from sluice.capabilities.archive import index, writer
 from sluice.capabilities.archive.format import Run
 from sluice.console.archived import find_deleted
@@ -124,47 +116,22 @@ class _Crowd(NamedTuple):
     cpu_ms: dict[str, float]
 
 
-async def _crowd(bench, release):
+async def _crowd(side):
     async def run():
-        instance = await bench.create("chain", chains.PAYLOAD, labels={names.SHARD: release.release})
-        await bench.release(instance["metadata"]["name"])
+        await side.bench.release(await side.start())
 
     async def all_runs():
         await asyncio.gather(*(run() for _ in range(AT_ONCE)))
 
-    before = _writes(release)
+    before = _writes(side.release)
     seconds, cpu = await with_cpu_ms(timed(all_runs()), per=AT_ONCE * STEPS)
-    return _Crowd(AT_ONCE * STEPS / seconds, (_writes(release) - before) / AT_ONCE, cpu)
+    return _Crowd(AT_ONCE * STEPS / seconds, (_writes(side.release) - before) / AT_ONCE, cpu)
 
 
-def releases(archived, plain):
-    """For these two namespaces, an installation with the store and one without."""
-    store = {"url": f"s3://sluice/{archived.name}", "endpoint": StoreServer().endpoint, "credentialsSecret": "s3"}
-    options = {"replicas": 1, **yaml.safe_load((ROOT / "e2e/nats.yaml").read_text())}
-    return Release(archived, store=store, **options), Release(plain, **options)
-
-
-def install(on, off):
-    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s3"}}
-    on.namespace.apply(json.dumps(secret | {"stringData": StoreServer().credentials()}))
-    for release in (on, off):
-        if "SLUICE_CLUSTER_STATE" in os.environ:
-            provide_volume(f"{release.release}-nats", release.namespace.name)
-        release.install()
-        declare_queue(release.served)
-        Workers(Namespace(release.served.name), chains.HANDLERS, arguments=["--concurrency=100"])
-        release.served.define("chain", pulse(*(task(f"step{n}", "echo") for n in range(STEPS))))
-    eventually(lambda: on.metric("sluice_store_requests_total"), "the store to be reached")
-
-
-async def compare(on, off):
-    """Each is a bench and its release. A machine's speed drifts, so they take short turns, in alternating order."""
-    crowds = {on: [], off: []}
-    for pair in range(1 + PAIRS):
-        for side in (on, off) if pair % 2 else (off, on):
-            crowds[side].append(await _crowd(*side))
-    # The first pair warms up.
-    pairs = [*zip(crowds[on], crowds[off], strict=True)][1:]
+async def throughput(bench):
+    async with bench.open("plain") as plain:
+        with installed(bench, store=True, replicas=1) as on, installed(plain, replicas=1) as off:
+            pairs = await in_turns(on, off, _crowd, PAIRS)
     return {
         "steps_per_s_archived": [ours.steps_per_s for ours, _ in pairs],
         "steps_per_s_unarchived": [theirs.steps_per_s for _, theirs in pairs],
@@ -175,11 +142,3 @@ async def compare(on, off):
             for party in ("apiserver", "etcd", "operator", "store")
         },
     }
-
-
-async def throughput(bench):
-    async with bench.open("plain") as plain:
-        on, off = releases(bench.ns, plain.ns)
-        with on, off:
-            install(on, off)
-            return await compare((bench, on), (plain, off))

@@ -17,6 +17,8 @@ ALONE_RUNS = 9
 # Seconds before each lone run. Temporal is slower with none, so the figures for both are given.
 REST = 0.3
 PAYLOAD = {"order": "A-1001", "amount": 12}
+CHAIN = pulse(*(task(f"step{n}", "echo") for n in range(STEPS)))
+WORKER_ARGUMENTS = ["--concurrency=100"]
 HANDLERS = """
 from sluice.worker import Worker
 
@@ -92,8 +94,8 @@ async def _peer():
 
 def prepare_chain(bench):
     declare_queue(bench.ns)
-    Workers(bench.ns, HANDLERS, arguments=["--concurrency=100"])
-    bench.define("chain", pulse(*(task(f"step{n}", "echo") for n in range(STEPS))))
+    Workers(bench.ns, HANDLERS, arguments=WORKER_ARGUMENTS)
+    bench.define("chain", CHAIN)
 
 
 async def queues(bench):

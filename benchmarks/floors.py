@@ -17,7 +17,15 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.bench import each, timed
-from benchmarks.chains import AT_ONCE, HANDLERS, PAYLOAD, step_ms_alone, steps_per_s, unserved_instances
+from benchmarks.chains import (
+    AT_ONCE,
+    HANDLERS,
+    PAYLOAD,
+    WORKER_ARGUMENTS,
+    step_ms_alone,
+    steps_per_s,
+    unserved_instances,
+)
 from benchmarks.temporal_peer import STEPS
 from sluice.capabilities.queues.nats.link import QueueLink, TrackedAttempt
 from sluice.capabilities.queues.nats.streams import StreamOptions
@@ -47,7 +55,7 @@ async def _queue():
         await until(lambda: link.connection)
         (handlers := Path(directory, "handlers.py")).write_text(HANDLERS)
         settings = {"SLUICE_NATS_URL": server.url, "SLUICE_NAMESPACE": ADDRESS.namespace, "SLUICE_QUEUE": ADDRESS.queue}
-        command = [sys.executable, "-m", "sluice", "worker", handlers, "--concurrency=100"]
+        command = [sys.executable, "-m", "sluice", "worker", handlers, *WORKER_ARGUMENTS]
         worker = stack.enter_context(subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.DEVNULL))
         stack.callback(worker.kill)
         await until(lambda: link.serves(_HANDLER))

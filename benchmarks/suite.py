@@ -7,13 +7,14 @@ import sys
 
 import uvloop
 
-from benchmarks import archive, artifacts, chains, command_line, loops, scale, takeover, versus_restate
+from benchmarks import archive, artifacts, chains, command_line, last_release, loops, scale, takeover, versus_restate
 from benchmarks.bench import Bench
 
 # The parts with thousands of instances are last, since deleting them keeps the cluster busy.
 PARTS = {
     "queues": chains.queues,
     "restate": versus_restate.compare,
+    "release": last_release.compare,
     "jobs": chains.jobs,
     "cli": command_line.start_up,
     "takeover": takeover.takeovers,
@@ -36,6 +37,10 @@ TARGETS = {
     "fan_out_vs_restate": (">=", 2),
     "throughput_vs_restate": (">=", 0.7),
     "step_latency_vs_restate": ("<=", 1),
+    "step_latency_vs_release": ("<=", 1),
+    "applied_step_latency_vs_release": ("<=", 1),
+    "throughput_vs_release": (">=", 1),
+    "applied_throughput_vs_release": (">=", 1),
     "waiting_100k_rss_mb": ("<=", 700),
     "takeover_s": ("<=", 3),
     "takeover_unseen_s": ("<=", 15),

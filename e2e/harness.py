@@ -183,6 +183,15 @@ def signal_container(pod, signal):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+def source_mount(root):
+    """What a pod needs to run the source of the checkout at `root`, in place of the image's."""
+    return {
+        "volumes": [{"name": "checkout", "hostPath": {"path": str(root / "operator")}}],
+        "volumeMounts": [{"name": "checkout", "mountPath": "/checkout", "readOnly": True}],
+        "env": [{"name": "PYTHONPATH", "value": "/checkout"}],
+    }
+
+
 class Operator:
     def __init__(self, release=RELEASE, namespace=OPERATOR_NAMESPACE):
         self.release = release

@@ -9,20 +9,23 @@ import re
 import subprocess
 from pathlib import Path
 
-from e2e.harness import OPERATOR_NAMESPACE, RELEASE, ROOT, Namespace, eventually, manifest, signal_container
+from e2e.harness import (
+    OPERATOR_NAMESPACE,
+    RELEASE,
+    ROOT,
+    Namespace,
+    eventually,
+    manifest,
+    signal_container,
+    source_mount,
+)
 from sluice.capabilities.queues.nats.accounts import AccountAuthority
 from sluice.worker.broker import BrokerError, Connection, Endpoint
 
 QUEUE = "queue000000000000000000000000001"
 IMAGE = "sluice:dev"
 # Where pods find this checkout's source, when the image's own is not to be used.
-CHECKOUT = {"volumes": [], "volumeMounts": [], "env": []}
-if "SLUICE_RELEASE" in os.environ:
-    CHECKOUT = {
-        "volumes": [{"name": "checkout", "hostPath": {"path": str(ROOT / "operator")}}],
-        "volumeMounts": [{"name": "checkout", "mountPath": "/checkout", "readOnly": True}],
-        "env": [{"name": "PYTHONPATH", "value": "/checkout"}],
-    }
+CHECKOUT = source_mount(ROOT) if "SLUICE_RELEASE" in os.environ else {"volumes": [], "volumeMounts": [], "env": []}
 
 
 def declare_queue(ns, name="tasks", id=QUEUE, **spec):
@@ -43,19 +46,19 @@ def worker_settings(ns, queue="tasks"):
     return {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
 
 
-def allow_checkout(ns):
+def allow_checkout(ns, mount=CHECKOUT):
     """The restricted Pod Security level forbids the mount of the source."""
-    if CHECKOUT["volumes"]:
+    if mount["volumes"]:
         ns.kubectl("label", "namespace", ns.name, "pod-security.kubernetes.io/enforce-")
 
 
-def on_test_cluster(deployment):
+def on_test_cluster(deployment, mount=CHECKOUT):
     """A worker's Deployment, with the test cluster's image."""
     pod = deployment["spec"]["template"]["spec"]
     container = pod["containers"][0]
     container["image"] = IMAGE
     for owner, field in ((pod, "volumes"), (container, "volumeMounts"), (container, "env")):
-        owner[field] = owner.get(field, []) + CHECKOUT[field]
+        owner[field] = owner.get(field, []) + mount[field]
     return deployment
 
 
@@ -68,7 +71,9 @@ def handlers_file(name, source):
 class Workers:
     """A Deployment that serves a queue with these handlers (text, or a path)."""
 
-    def __init__(self, ns, source, *, queue="tasks", name="worker", replicas=1, env=None, arguments=(), wait=True):
+    def __init__(
+        self, ns, source, *, queue="tasks", name="worker", replicas=1, env=None, arguments=(), wait=True, mount=CHECKOUT
+    ):
         self.ns, self.name = ns, name
         container = {
             "name": "worker",
@@ -89,8 +94,8 @@ class Workers:
         template = {"metadata": {"labels": labels}, "spec": pod}
         spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
         deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
-        allow_checkout(ns)
-        ns.apply(handlers_file(name, source), on_test_cluster(deployment))
+        allow_checkout(ns, mount)
+        ns.apply(handlers_file(name, source), on_test_cluster(deployment, mount))
         if wait:
             queue_status(ns, queue, lambda status: status.get("workers", 0) >= replicas)
 

@@ -34,10 +34,11 @@ class Shard(Namespace):
 
 
 class Release(Operator):
-    def __init__(self, served, **values):
+    def __init__(self, served, *, root=ROOT, **values):
+        """`root` is the checkout whose chart it is."""
         name = f"sluice-{PREFIX}-{secrets.token_hex(3)}"
         super().__init__(name, name)
-        self.served = Shard(served.name, name)
+        self.served, self.root = Shard(served.name, name), root
         source = checkout.source_values() if "SLUICE_RELEASE" in os.environ else {}
         watch = {"namespaces": [served.name], "shard": name}
         self.values = source | {"crds": {"install": False}, "watch": watch} | values
@@ -66,8 +67,10 @@ class Release(Operator):
         return not result.returncode, result.stdout + result.stderr
 
     def _helm(self, *command):
-        options = ["-n", self.namespace.name, f"-f{ROOT}/e2e/values.yaml", "-f-"]
-        return helm(*command, self.release, CHART, *options, input=json.dumps(self.values))
+        options = ["-n", self.namespace.name, f"-f{self.root}/e2e/values.yaml", "-f-"]
+        return helm(
+            *command, self.release, self.root / CHART.relative_to(ROOT), *options, input=json.dumps(self.values)
+        )
 
     def uninstall(self):
         helm("uninstall", self.release, "-n", self.namespace.name, "--wait")

@@ -8,7 +8,7 @@ import tempfile
 
 import yaml
 
-from e2e.harness import OPERATOR_NAMESPACE, PREFIX, RELEASE, ROOT, Operator, kubectl
+from e2e.harness import OPERATOR_NAMESPACE, PREFIX, RELEASE, ROOT, Operator, kubectl, source_mount
 from e2e.testbed.storage import NATS_REPLICAS, provide_volumes
 
 
@@ -28,14 +28,15 @@ def apply_crds():
         kubectl("apply", "--server-side", "--force-conflicts", "-f-", input=json.dumps(crd))
 
 
-def source_values():
-    source = hashlib.sha256(b"".join(path.read_bytes() for path in sorted((ROOT / "operator").rglob("*.py"))))
+def source_values(root=ROOT):
+    source = hashlib.sha256(b"".join(path.read_bytes() for path in sorted((root / "operator").rglob("*.py"))))
+    mount = source_mount(root)
     return {
         "resources": {"requests": {"cpu": "10m"}},
         "podAnnotations": {"source": source.hexdigest()},
-        "extraEnv": [{"name": "PYTHONPATH", "value": "/checkout"}],
-        "extraVolumes": [{"name": "checkout", "hostPath": {"path": str(ROOT / "operator")}}],
-        "extraVolumeMounts": [{"name": "checkout", "mountPath": "/checkout", "readOnly": True}],
+        "extraEnv": mount["env"],
+        "extraVolumes": mount["volumes"],
+        "extraVolumeMounts": mount["volumeMounts"],
     }
 
 
