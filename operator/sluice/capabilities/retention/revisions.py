@@ -94,17 +94,28 @@ class RevisionSweep:
         definitions, instances = self._definitions.group((namespace, "")), self._instances.outlines(namespace)
         idle = [key_of(revision)[1] for revision in await self._unneeded(key, revisions, definitions, instances)]
         before = self._idle_since.pop(key, {})
-        if not idle:
-            return
-        since = self._idle_since[key] = {name: before.get(name, now) for name in idle}
-        self._queue.add_after(key, self._grace)
-        if ripe := {name for name in idle if since[name] + self._grace * SECOND <= now}:
-            # The caches can be behind, and do not hold what another installation serves.
-            definitions = await self._api.list(DEFINITIONS, namespace)
-            listed = await self._api.list(INSTANCES, namespace, keep=outline)
-            for revision in await self._unneeded(key, revisions, definitions, listed):
-                if key_of(revision)[1] in ripe:
-                    await self._delete(key, revision)
+        since = {name: before.get(name, now) for name in idle}
+        ripe = {name for name in idle if since[name] + self._grace * SECOND <= now}
+        # A ripe one is deleted now, or turns out to be needed and is left to the next survey.
+        if young := {name: time for name, time in since.items() if name not in ripe}:
+            self._idle_since[key] = young
+            self._queue.add_after(key, self._grace)
+        if ripe:
+            await self._delete_confirmed(key, revisions, ripe)
+
+    async def _delete_confirmed(self, key: Key, revisions: list[Object], ripe: set[str]) -> None:
+        """The caches can be behind, and do not hold what another installation serves."""
+        definitions = await self._api.list(DEFINITIONS, key[0])
+
+        async def found(instances: list[Object]) -> list[Object]:
+            return [
+                one for one in await self._unneeded(key, revisions, definitions, instances) if key_of(one)[1] in ripe
+            ]
+
+        # The instances can be very many, and another installation's definition usually accounts for its revision.
+        if await found([]):
+            for revision in await found(await self._api.list(INSTANCES, key[0], keep=outline)):
+                await self._delete(key, revision)
 
     async def _delete(self, key: Key, revision: Object) -> None:
         try:
