@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 from types import SimpleNamespace
 
 import msgspec
@@ -138,8 +139,21 @@ class Line(Connection):
     async def close(self):
         self.drop()
 
-    async def send(self, subject, data=b""):
+    async def send(self, subject, data=b"", headers=None):
         """The worker needs no waking, and its handlers cannot be interrupted."""
+
+    def send_soon(self, subject, data):
+        """It is lost if the replica dies or the connection drops first."""
+
+        def arrive():
+            if self._replica.alive and not self.closed.is_set():
+                with contextlib.suppress(BrokerError):
+                    self._broker.serve(subject, data, first=False)
+
+        self._world.loop.call_later(0.2, arrive)
+
+    async def send_put_off(self):
+        """Each is sent in its own time."""
 
     async def listen(self, subject, callback):
         self._listeners[subject.removesuffix(">")] = callback

@@ -114,7 +114,8 @@ class Dispatcher:
             running.result_check.done.set()
 
     async def _release(self, running: RunningCall, task: asyncio.Task[None]) -> None:
-        await asyncio.wait([task])
+        if not task.done():
+            await asyncio.wait([task])
         try:
             if executor := self._executors.get(running.call.kind):
                 await executor.release(running)

@@ -24,6 +24,7 @@ from sluice.values import limits
 from sluice.worker import nkeys
 
 _TIMEOUT = 10
+_SOON_SECONDS = 0.2
 _LARGEST_MESSAGE = limits.QUEUE_PAYLOAD + 44 * limits.KIB
 # JetStream's error codes.
 NO_STREAM = 10059
@@ -116,6 +117,8 @@ class Connection:
         self._last_error = ""
         self._pulled: asyncio.Queue[Msg] = asyncio.Queue()
         self._pull_inbox = ""
+        self._unsent: list[tuple[str, bytes]] = []
+        self._sending: asyncio.Task[None] | None = None
 
     @classmethod
     async def open(cls, endpoint: Endpoint, *, name: str, inbox: str = "_INBOX", address: str = "") -> Self:
@@ -160,9 +163,12 @@ class Connection:
 
     async def close(self) -> None:
         await self._on_close()
-        with contextlib.suppress(Exception):
-            async with asyncio.timeout(1):
-                await self._client.close()
+        if self._sending:
+            self._sending.cancel()
+        for step in (self.send_put_off, self._client.close):
+            with contextlib.suppress(Exception):
+                async with asyncio.timeout(1):
+                    await step()
 
     @contextlib.asynccontextmanager
     async def _guard(self) -> AsyncIterator[None]:
@@ -188,9 +194,31 @@ class Connection:
         except (nats.errors.Error, OSError, ValueError) as error:
             raise BrokerError(_describe(error)) from None
 
-    async def send(self, subject: str, data: bytes = b"") -> None:
+    async def send(self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None) -> None:
         async with self._guard():
-            await self._client.publish(subject, data)
+            await self._client.publish(subject, data, headers=headers)
+
+    def send_soon(self, subject: str, data: bytes) -> None:
+        """For a message that frees storage, and whose loss does no harm.
+
+        Each makes the server write to its disk. They go together, so that they seldom delay a write that a step awaits.
+        """
+        if not (self._sending or self.closed.is_set()):
+            self._sending = asyncio.create_task(self._send_after_a_pause())
+        self._unsent.append((subject, data))
+
+    async def _send_after_a_pause(self) -> None:
+        await asyncio.sleep(_SOON_SECONDS)
+        self._sending = None
+        with contextlib.suppress(BrokerError):
+            await self.send_put_off()
+
+    async def send_put_off(self) -> None:
+        """Sends now what `send_soon` has gathered."""
+        unsent, self._unsent = self._unsent, []
+        async with self._guard():
+            for subject, data in unsent:
+                await self._client.publish(subject, data)
 
     async def listen(self, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> None:
         async with self._guard():
@@ -241,10 +269,7 @@ class Connection:
 
     async def pull(self, stream: str, consumer: str, most: int = 1) -> list[Msg]:
         """The consumer's next messages, of those that it has now. Pull once at a time, and close after an error."""
-        # A status message, such as "no messages", has no reply subject. It ends a batch that is not full, and on a
-        # cluster may overtake some of its messages, which are then here already.
-        late = (self._pulled.get_nowait() for _ in range(self._pulled.qsize()))
-        if messages := [*itertools.islice((message for message in late if message.reply), most)]:
+        if messages := self._late_messages(most):
             return messages
         message = await self._ask_consumer(stream, consumer, b'{"batch":%d,"no_wait":true}' % most)
         async with self._guard():
@@ -254,6 +279,19 @@ class Connection:
                     break
                 message = await self._pulled.get()
         return messages
+
+    async def pull_next(self, stream: str, consumer: str, seconds: float) -> list[Msg]:
+        """A pull of one message, which waits that long for it."""
+        if messages := self._late_messages(1):
+            return messages
+        message = await self._ask_consumer(stream, consumer, b'{"batch":1,"expires":%d}' % (seconds * 1e9))
+        return [message] if message.reply else []
+
+    def _late_messages(self, most: int) -> list[Msg]:
+        # A status message, such as "no messages", has no reply subject. It ends a batch that is not full, and on a
+        # cluster may overtake some of its messages, which are then here already.
+        late = (self._pulled.get_nowait() for _ in range(self._pulled.qsize()))
+        return [*itertools.islice((message for message in late if message.reply), most)]
 
     async def _ask_consumer(self, stream: str, consumer: str, request: bytes) -> Msg:
         async with self._guard():

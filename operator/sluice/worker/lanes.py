@@ -12,11 +12,13 @@ from collections.abc import Iterable
 from nats.aio.msg import Msg
 
 from sluice.worker.broker import Connection
-from sluice.worker.wire import Address, Lane
+from sluice.worker.wire import EARLY, Address, Lane
 
 _SCAN_SECONDS = 3
 # NATS confirms a message before its consumer counts it, so a quick pull can find nothing: about one in 600 does.
 _SECOND_LOOK_SECONDS = 0.05
+# How long a pull waits for a task that was announced early. Other lanes wait meanwhile.
+_EARLY_SECONDS = 0.005
 _LARGEST_BATCH = 64
 
 
@@ -31,6 +33,8 @@ class Lanes:
         # The sequence of the last message that this worker took from each lane.
         self._taken: dict[Lane, int] = {}
         self._announced = asyncio.Event()
+        # The lane, if any, whose task was still being stored at the last announcement.
+        self._early: Lane | None = None
         self._second_looks: dict[str, asyncio.TimerHandle] = {}
         self._next_scan = 0.0
         # Twice what the last pull brought, so that idle workers share a few tasks, and a backlog goes fast.
@@ -40,6 +44,9 @@ class Lanes:
         if (consumer := message.data.decode(errors="replace")) not in self._served:
             return
         self._mark_open(consumer)
+        self._early = self._served[consumer] if message.headers and EARLY in message.headers else None
+        if self._early:
+            return
         if earlier := self._second_looks.get(consumer):
             earlier.cancel()
         loop = asyncio.get_running_loop()
@@ -88,7 +95,15 @@ class Lanes:
         del self._open[lane]
         # Beside another lane of its priority, only its first task is known to be the oldest.
         most = min(room, self._batch) if len(candidates) == 1 else 1
-        if messages := await self._connection.pull(self._address.tasks, lane.consumer, most):
-            self._open[lane], self._taken[lane] = None, messages[-1].metadata.sequence.stream
+        early, self._early = self._early, None
+        if lane == early and not self._open:
+            messages = await self._connection.pull_next(self._address.tasks, lane.consumer, _EARLY_SECONDS)
+        else:
+            messages = await self._connection.pull(self._address.tasks, lane.consumer, most)
+        if messages:
+            self._taken[lane] = messages[-1].metadata.sequence.stream
+            # The plain announcement of an early task is still to come, and brings the next look.
+            if lane != early or messages[-1].metadata.num_pending:
+                self._open[lane] = None
         self._batch = min(2 * len(messages), _LARGEST_BATCH) or 1
         return messages

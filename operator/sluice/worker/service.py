@@ -116,7 +116,7 @@ class Service:
             log.info("Serving %s on the queue %s", ", ".join(self._worker.handlers), self._address.queue)
             self._set_connection(connection)
             await self._send_heartbeat(connection)
-            loops += map(asyncio.create_task, (connection.closed.wait(), self._take(lanes)))
+            loops += map(asyncio.create_task, (connection.closed.wait(), self._take(connection, lanes)))
             done, _ = await asyncio.wait(loops, return_when=asyncio.FIRST_COMPLETED)
             errors = [error for task in done if (error := task.exception())]
             log.warning("Lost the connection to NATS: %s", errors[0] if errors else "it closed")
@@ -163,7 +163,7 @@ class Service:
             if execution := self._claimed.get(cancel.id):
                 execution.cancel(interrupt=cancel.interrupt)
 
-    async def _take(self, lanes: Lanes) -> None:
+    async def _take(self, connection: Connection, lanes: Lanes) -> None:
         while True:
             # Nothing is taken ahead of need, so that a more urgent task, or an idle worker, can still come first.
             while len(self._attempts) >= self._worker.concurrency or self._stopping.is_set():
@@ -174,7 +174,7 @@ class Service:
                 continue
             for message in await lanes.take(self._worker.concurrency - len(self._attempts)):
                 if self._stopping.is_set():
-                    await self._acknowledge(message, b"-NAK")
+                    await connection.send(message.reply, b"-NAK")
                 else:
                     task = asyncio.create_task(self._attempt(message))
                     self._attempts.add(task)
@@ -186,11 +186,10 @@ class Service:
         if not task.cancelled() and task.exception():
             log.error("An attempt met an internal error", exc_info=task.exception())
 
-    async def _acknowledge(self, message: Msg, answer: bytes = b"+ACK") -> None:
+    def _acknowledge(self, message: Msg) -> None:
         """A lost acknowledgement only brings a redelivery, which the claim keeps from running."""
         if self._connection:
-            with contextlib.suppress(BrokerError):
-                await self._connection.send(message.reply, answer)
+            self._connection.send_soon(message.reply, b"+ACK")
 
     def _read(self, message: Msg) -> wire.Assignment | None:
         try:
@@ -208,12 +207,12 @@ class Service:
 
     async def _attempt(self, message: Msg) -> None:
         if (given := self._read(message)) is None or _expired(given):
-            return await self._acknowledge(message)
+            return self._acknowledge(message)
         claim = msgspec.json.encode(wire.Claim(self._name, secrets.token_hex(8)))
         self._claiming.append(given.id)
         try:
             won = await self._until_answered(partial(self._claim, given, claim))
-            await self._acknowledge(message)
+            self._acknowledge(message)
         finally:
             self._claiming.remove(given.id)
         if not won:

@@ -17,6 +17,8 @@ _Time = Annotated[int, Meta(ge=0, le=253_402_214_400_000)]
 NULL = Raw(b"null")
 # Ends the subject of an attempt's checkpoints, which lies under that of its result and so needs no other permission.
 CHECKPOINT = ".checkpoint"
+# A header on a wake: the task is still being stored.
+EARLY = "Sluice-Early"
 _M = TypeVar("_M", bound=Struct)
 
 

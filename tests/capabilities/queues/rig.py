@@ -190,6 +190,14 @@ class Rig:
         connection = await until(lambda: self._link.connection)
         return (await connection.api(f"STREAM.INFO.{stream}"))["state"]["messages"]
 
+    async def settles_at(self, stream, number):
+        """Acknowledgements and deletions are sent a moment late."""
+
+        async def reached():
+            return await self.count(stream) == number
+
+        return await until(reached)
+
     async def queued(self, number):
         await until(lambda: sum(bool(trace.task_sequence) for trace in self._link.attempts.values()) == number)
 

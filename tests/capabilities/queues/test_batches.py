@@ -6,9 +6,10 @@ from functools import partial
 
 import pytest
 
+from sluice.worker import broker
 from sluice.worker.broker import Connection
 from sluice.worker.sharing import SharedRequest, SharedRequests
-from sluice.worker.wire import Lane
+from sluice.worker.wire import EARLY, Lane
 from tests.capabilities.queues.rig import ADDRESS, Gate, Rig, Server, until
 
 
@@ -34,6 +35,56 @@ async def test_a_pull_ends_with_what_there_is_and_leaves_nothing_for_the_next(tm
         assert [len(await connection.pull(ADDRESS.tasks, lane, most)) for most in (4, 8, 8)] == [4, 3, 0]
     finally:
         await rig.close()
+
+
+@pytest.mark.parametrize("suite", ["bookworm", "trixie"], ids=["2.9", "2.10"])
+async def test_a_pull_that_waits_gets_the_next_task_or_ends_with_none(tmp_path, suite):
+    rig = Rig(await Server(tmp_path / "nats", suite=suite).start())
+    try:
+        await rig.start_operator()
+        connection, lane = rig.link().connection, Lane.of("work@1", 0)
+        await rig.link().ensure_lane(connection, lane)
+        assert await connection.pull_next(ADDRESS.tasks, lane.consumer, 0.005) == []
+        waiting = asyncio.create_task(connection.pull_next(ADDRESS.tasks, lane.consumer, 9))
+        await backlog(rig, 2)
+        assert [message.metadata.sequence.stream for message in await waiting] == [1]
+    finally:
+        await rig.close()
+
+
+async def test_a_task_is_announced_early_only_if_the_one_before_it_has_been_claimed(rig):
+    early = []
+
+    async def hear(message):
+        early.append(EARLY in (message.headers or {}))
+
+    await rig.link().connection.listen(ADDRESS.subject("wake"), hear)
+    for count in (1, 2):
+        await backlog(rig, 1)
+        await until(lambda: early.count(False) == count)  # noqa: B023
+    assert early == [True, False, False]
+    gate = Gate()
+    await rig.serve(work=gate.handle)
+    await until(lambda: all(attempt.claimed for attempt in rig.link().attempts.values()))
+    attempt = await rig.send(2, "work")
+    await until(lambda: len(early) == 5)
+    assert early[3:] == [True, False]
+    gate.open()
+    assert (await attempt.outcome()).result == 2
+
+
+async def test_closing_sends_what_was_put_off(rig, monkeypatch):
+    monkeypatch.setattr(broker, "_SOON_SECONDS", 3600)
+    await backlog(rig, 3)
+    link = rig.link()
+    connection, _ = await link._dial()
+    connection.send_soon(f"$JS.API.STREAM.MSG.DELETE.{ADDRESS.tasks}", b'{"seq": 2}')
+    await connection.close()
+
+    async def deleted():
+        return (await link.connection.api(f"STREAM.INFO.{ADDRESS.tasks}"))["state"].get("num_deleted")
+
+    assert await until(deleted) == 1
 
 
 async def test_a_backlog_takes_few_pulls_and_reads_of_the_epoch_and_no_more_than_there_is_room_for(rig, monkeypatch):

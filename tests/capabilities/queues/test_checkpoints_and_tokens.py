@@ -43,6 +43,7 @@ async def test_many_checkpoints_cost_few_commits_and_the_last_precedes_the_repor
     assert (await attempt.outcome()).outcome is Outcome.FAILED
     assert len(checkpoints(attempt)) <= 2 and codec.dumps(checkpoints(attempt)[-1]) == '{"sum":1.10}'
     await rig.executor.release(attempt.running)
+    await rig.link().connection.send_put_off()
     assert await rig.link().connection.last(ADDRESS.ledger, ADDRESS.result(">")) is None
 
 

@@ -197,10 +197,10 @@ async def test_a_claim_that_meets_an_unsettled_write_is_repeated_while_heartbeat
             raise BrokerError("wrong last sequence", 10164)
         return await request(connection, subject, data, headers)
 
-    async def watch(connection, subject, data=b""):
+    async def watch(connection, subject, data=b"", headers=None):
         if subject.endswith("heartbeat"):
             listed.extend(json.loads(data)["running"])
-        await send(connection, subject, data)
+        await send(connection, subject, data, headers)
 
     monkeypatch.setattr(Connection, "request", refuse)
     monkeypatch.setattr(Connection, "send", watch)

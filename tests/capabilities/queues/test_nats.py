@@ -33,7 +33,7 @@ async def test_a_result_keeps_its_numbers_and_stays_until_it_is_released(rig):
     assert codec.dumps((await attempt.outcome()).result) == text
     assert await rig.count(ADDRESS.ledger) == 3
     await rig.executor.release(attempt.running)
-    assert (await rig.count(ADDRESS.ledger), await rig.count(ADDRESS.tasks)) == (2, 0)
+    assert await rig.settles_at(ADDRESS.ledger, 2) and await rig.settles_at(ADDRESS.tasks, 0)
 
 
 async def test_steps_follow_one_another_with_no_polling(rig, monkeypatch):
@@ -240,6 +240,7 @@ async def test_foreign_messages_are_counted_and_dropped_and_block_nothing(rig):
     await rig.serve(work=lambda payload, task: payload)
     assert [(await each.outcome()).result for each in (attempt, later)] == ["good", "later"]
     await until(lambda: rig.dropped == 4)
+    await rig.settles_at(ADDRESS.tasks, 1)
     for each in (attempt, later):
         await rig.executor.release(each.running)
     await sweep(rig.link(), connection, nothing_awaited)

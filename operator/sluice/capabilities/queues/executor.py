@@ -140,7 +140,7 @@ class QueueExecutor(Executor):
         if attempt.checkpoint:
             await link.delete(link.address.ledger, attempt.checkpoint.sequence)
         if attempt.result_sequence:
-            await link.delete(link.address.ledger, attempt.result_sequence)
+            link.discard(link.address.ledger, attempt.result_sequence)
             return
         if link.connection and not attempt.claimed:
             with contextlib.suppress(BrokerError):

@@ -123,6 +123,7 @@ class QueueLink:
         self._nonce = nonce
         self._lanes: set[wire.Lane] = set()
         self._wakes = defaultdict[wire.Lane, SharedRequest[None]](SharedRequest)
+        self._last_published: TrackedAttempt | None = None
         self._opening = asyncio.Lock()
         self._outdated = False
         # The ledger's sequence up to which each message was heard here, or has been made up for by a read.
@@ -254,10 +255,14 @@ class QueueLink:
     async def publish(self, connection: Connection, attempt: TrackedAttempt, given: wire.Assignment) -> None:
         """Sets no message id, since NATS would then drop a needed repeat. The claim prevents a second run."""
         await self.ensure_lane(connection, attempt.lane)
+        wake = partial(connection.send, self.address.subject("wake"), attempt.lane.consumer.encode())
+        before, self._last_published = self._last_published, attempt
+        if before is None or before.claimed:
+            # Workers are probably idle, and one can have its pull waiting by the time that the task is on disk.
+            await wake({wire.EARLY: "1"})
         attempt.task_sequence = await connection.store(
             self.address.task(attempt.lane, attempt.id), msgspec.json.encode(given)
         )
-        wake = partial(connection.send, self.address.subject("wake"), attempt.lane.consumer.encode())
         await self._wakes[attempt.lane].join(wake)
 
     async def cancel(self, cancel: wire.Cancel) -> None:
@@ -271,6 +276,12 @@ class QueueLink:
             with contextlib.suppress(BrokerError):
                 return bool(await self.connection.api(f"STREAM.MSG.DELETE.{stream}", seq=sequence, no_erase=True))
         return False
+
+    def discard(self, stream: str, sequence: int) -> None:
+        """Deletes the message soon, with no answer. The sweep deletes it later if that fails."""
+        if self.connection:
+            request = msgspec.json.encode({"seq": sequence, "no_erase": True})
+            self.connection.send_soon(f"$JS.API.STREAM.MSG.DELETE.{stream}", request)
 
     async def _on_stored(self, message: Msg) -> None:
         kind, _, id = message.subject.removeprefix(self.address.subject("stored", "")).partition(".")

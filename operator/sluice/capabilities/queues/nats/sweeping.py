@@ -51,6 +51,8 @@ async def sweep(link: QueueLink, connection: Connection, awaited: Awaited) -> in
     """Returns how many subjects it saw."""
     address, prefix, now = link.address, link.address.subject(""), link.clock()
     waiting = [attempt for attempt in link.attempts.values() if attempt.task_sequence and not attempt.claimed]
+    # A result that is about to be deleted must not be counted as nobody's.
+    await connection.send_put_off()
     listed = {stream: await _subjects(connection, stream) for stream in (address.tasks, address.ledger)}
 
     async def purge(stream: str, subject: str) -> None:
