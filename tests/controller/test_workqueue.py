@@ -74,11 +74,11 @@ async def test_runs_under_way_go_before_new_ones():
 @pytest.mark.parametrize(
     ("new", "earlier", "most"),
     [
-        pytest.param(True, [], 48, id="alone"),
+        pytest.param(True, [], 96, id="alone"),
         pytest.param(True, [("busy", "b")], 8, id="beside a definition"),
         pytest.param(True, [("other", "a")], 3, id="beside a namespace"),
         pytest.param(True, [("other", "a")] + [("busy", "a")] * 161, 13, id="while a neighbour rests"),
-        pytest.param(True, [("other", "b")] + [("busy", "a")] * 721, 48, id="alone again"),
+        pytest.param(True, [("other", "b")] + [("busy", "a")] * 1600, 96, id="alone again"),
         pytest.param(False, [("other", "a")], 48, id="under way"),
     ],
 )
@@ -90,7 +90,7 @@ async def test_a_burst_leaves_workers_for_others(new, earlier, most):
             running.append(key[0])
             await asyncio.Event().wait()
 
-    queue = WorkQueue("test", reconcile)
+    queue = WorkQueue("test", reconcile, 128)
     queue.place_of = lambda key: Place(key[1][0], new=new)
     queue.start()
     for key in earlier:

@@ -29,7 +29,7 @@ from sluice.controller.admission import express, handlers
 from sluice.controller.admission.certificates import Certificates, IssuedCertificates
 from sluice.controller.admission.server import Webhook
 from sluice.controller.admission.turns import Turns
-from sluice.controller.core import Controller
+from sluice.controller.core import INSTANCE_WORKERS, Controller
 from sluice.controller.election import DeposedError, Election
 from sluice.controller.environment import Environment
 from sluice.controller.leadership import race, serve_term
@@ -70,7 +70,7 @@ async def _run(settings: Settings) -> None:
     async with contextlib.AsyncExitStack() as stack:
         # The Lease and admission have connections of their own, so that they never queue behind reconciles.
         client, lease_client, admission_client = [
-            await stack.enter_async_context(await Client.connect()) for _ in range(3)
+            await stack.enter_async_context(await Client.connect(connections=2 * INSTANCE_WORKERS)) for _ in range(3)
         ]
         environment = _in_container(Environment(offload=express.offload, with_token=client.with_token))
         transport = express.ExpressApi(ordinary=client, express=admission_client)
@@ -133,7 +133,7 @@ def _tune_garbage_collection() -> None:
     """Freezes what is imported, or each full collection would walk it again while a step or an admission waits."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(10_000)
+    gc.set_threshold(50_000)
 
 
 def _stop_on_signals(stopping: asyncio.Event) -> None:

@@ -34,6 +34,7 @@ from sluice.store.namespaces import Store
 
 log = logging.getLogger(__name__)
 _C = TypeVar("_C")
+INSTANCE_WORKERS = 128
 
 
 class Controller:
@@ -76,7 +77,9 @@ class Controller:
             offload=env.offload,
         )
         # The queue comes first, since the reconciler's own parts wake instances through it.
-        self.instance_queue = self.queues.add("instance", lambda key: self.reconciler.reconcile(key))
+        self.instance_queue = self.queues.add(
+            "instance", lambda key: self.reconciler.reconcile(key), workers=INSTANCE_WORKERS
+        )
         self.spawner = Spawner(api=api, instance_queue=self.instance_queue)
         self._crashes = CrashLog(env.crash_directory, self.instance_queue)
         self.catching_up = CatchingUp(self.instance_queue, self._crashes, self.hooks.inputs)

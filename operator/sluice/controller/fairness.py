@@ -9,11 +9,13 @@ from sluice.kube.objects import Key
 
 # Beside another group, or another namespace, new work begins only while its group has fewer reconciles running than
 # this, since each lengthens the others' wait at the API server. A group that is alone is not held back: etcd, NATS and
-# the event loop then work in larger batches, and a crowd goes about a sixth faster.
+# the event loop then work in larger batches, and a crowd goes faster.
 _BESIDE_A_GROUP = 8
 _BESIDE_A_NAMESPACE = 3
 # It may have one more for each so many turns that it has had in a row, so it makes up time while a neighbour rests.
 _TURNS_FOR_ONE_MORE = 16
+# Until that limit has grown past this, it is the most reconciles of any kind that a namespace has.
+_SHARED_WORKERS = 48
 
 
 class Place(NamedTuple):
@@ -84,8 +86,9 @@ class FairLine:
     def pop(self) -> Key | None:
         """The next key that may run. Only those that have workers are passed over, so the search is short."""
         new_workers = min(self._of_namespaces.limit, self._of_groups.limit)
+        namespace_workers = min(self._namespace_workers, max(_SHARED_WORKERS, self._of_namespaces.limit))
         for namespace, groups in self._namespaces.items():
-            if self._working[namespace] >= self._namespace_workers:
+            if self._working[namespace] + 1 > namespace_workers:
                 continue
             for name, group in groups.items():
                 if group.under_way or self._working[namespace, name] + 1 <= new_workers:

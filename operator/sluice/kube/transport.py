@@ -10,6 +10,8 @@ from sluice.kube.exchange import ANSWER_SECONDS, CONNECT_SECONDS, Answer, Reques
 _TIMEOUT = aiohttp.ClientTimeout(total=ANSWER_SECONDS, connect=CONNECT_SECONDS)
 _SILENCE = aiohttp.ClientWSTimeout(ws_receive=60, ws_close=10)
 _BUFFER_BYTES = 2**21
+# A burst would otherwise begin with a TLS handshake for each worker. Load balancers tend to allow 60.
+_IDLE_SECONDS = 50
 
 
 class ResponseStream:
@@ -32,7 +34,7 @@ class ResponseStream:
 
 class AiohttpTransport:
     def __init__(self, connections: int) -> None:
-        connector = aiohttp.TCPConnector(limit=connections)
+        connector = aiohttp.TCPConnector(limit=connections, keepalive_timeout=_IDLE_SECONDS)
         self._session = aiohttp.ClientSession(connector=connector, read_bufsize=_BUFFER_BYTES)
 
     async def close(self) -> None:

@@ -240,7 +240,10 @@ class Limits(InputHooks, CommitHooks, FinalizerHooks, BackgroundHooks):
 
     async def _observe(self, snapshot: InstanceSnapshot) -> None:
         key, uid, state = key_of(snapshot.obj), snapshot.obj["metadata"]["uid"], snapshot.state
-        if key[0] not in self._rebuilt and _has_permits(state):
+        has_permits = _has_permits(state)
+        if not (has_permits or state.identity.level or uid in self._keys):
+            return
+        if has_permits and key[0] not in self._rebuilt:
             await self._rebuild(key[0])
         # The instance may have been deleted while this reconcile ran, and nothing would then release its permits.
         current = self._instances.get(key)
