@@ -4,6 +4,7 @@ import asyncio
 import json
 import statistics
 from functools import partial
+from pathlib import Path
 
 from benchmarks.bench import ROUNDS, each, ratios, timed
 from benchmarks.processes import with_cpu_ms
@@ -18,6 +19,8 @@ ALONE_RUNS = 9
 REST = 0.3
 PAYLOAD = {"order": "A-1001", "amount": 12}
 CHAIN = pulse(*(task(f"step{n}", "echo") for n in range(STEPS)))
+# The chain's status in mid-course, as 0.1.0 wrote it. It stays fixed, so that the floor compares across releases.
+FLOOR_STATUS = json.loads(Path(__file__).with_name("floor_status.json").read_text())
 WORKER_ARGUMENTS = ["--concurrency=100"]
 HANDLERS = """
 from sluice.worker import Worker
@@ -107,7 +110,8 @@ async def queues(bench):
     await bench.run("chain", PAYLOAD)
     lone_writes = (await bench.settled_writes() - before) / STEPS
     for _ in range(ROUNDS):
-        write_ms, floor = await _write_floor(bench, status)
+        _, own_floor = await _write_floor(bench, status)
+        write_ms, floor = await _write_floor(bench, FLOOR_STATUS)
         (alone, unrested), crowd, writes, cpu = await _sluice(bench, applied=False)
         peer_alone, peer_unrested, peer_crowd = await _peer()
         (applied_alone, _), applied_crowd, *_ = await _sluice(bench, applied=True)
@@ -126,6 +130,7 @@ async def queues(bench):
                 "floor_write_ms": write_ms,
                 "floor_writes_per_s": floor,
                 "throughput_vs_write_floor": crowd / floor,
+                "throughput_vs_own_write_floor": crowd / own_floor,
                 "writes_per_step": writes,
                 **{f"cpu_ms_per_step_{party}": ms for party, ms in sorted(cpu.items())},
                 "applied_step_ms": applied_alone,

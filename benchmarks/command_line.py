@@ -16,6 +16,8 @@ _RUNS = 20
 _REPEATS = 5
 # What `sluice list` needs of other people's code, and none of its own.
 _LIBRARIES = "import gc; gc.disable(); import asyncio, http.client, msgspec, typer, yaml; gc.freeze()"
+# To compile a workflow, `sluice get` also needs pydantic.
+_GET_LIBRARIES = f"{_LIBRARIES}; import pydantic; pydantic.create_model('Spec', source=str); gc.freeze()"
 _IMPORT = (
     "import time; began = time.perf_counter(); import sluice.client, sluice.worker; print(time.perf_counter() - began)"
 )
@@ -37,6 +39,7 @@ async def start_up(bench):
     measures = {
         "cli_validate_s": lambda: _seconds(sluice, "validate", _GREET),
         "cli_libraries_s": lambda: _seconds(sys.executable, "-c", _LIBRARIES),
+        "cli_get_libraries_s": lambda: _seconds(sys.executable, "-c", _GET_LIBRARIES),
         "cli_list_s": lambda: _seconds(sluice, "list", *place),
         "kubectl_list_s": lambda: _seconds("kubectl", "get", "wfi", *place),
         "cli_get_s": lambda: _seconds(sluice, "get", run, *place),
@@ -50,4 +53,5 @@ async def start_up(bench):
     return samples | {
         "cli_list_vs_kubectl": ratios(samples["cli_list_s"], samples["kubectl_list_s"]),
         "cli_get_vs_kubectl": ratios(samples["cli_get_s"], samples["kubectl_get_s"]),
+        "cli_get_floor_vs_kubectl": ratios(samples["cli_get_libraries_s"], samples["kubectl_get_s"]),
     }
