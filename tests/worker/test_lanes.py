@@ -49,7 +49,7 @@ class Recording(SlowToCount):
 
     async def pull_next(self, stream, consumer, seconds):
         self.asked.append("waiting")
-        return [SimpleNamespace(metadata=SimpleNamespace(sequence=SimpleNamespace(stream=1), num_pending=0))]
+        return [TASK]
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from sluice.values import limits
 from sluice.worker import nkeys
 
 _TIMEOUT = 10
+_PULL_SECONDS = 1
 _SOON_SECONDS = 0.2
 _LARGEST_MESSAGE = limits.QUEUE_PAYLOAD + 44 * limits.KIB
 # JetStream's error codes.
@@ -273,7 +274,7 @@ class Connection:
             return messages
         message = await self._ask_consumer(stream, consumer, b'{"batch":%d,"no_wait":true}' % most)
         async with self._guard():
-            while message.reply:
+            while message and message.reply:
                 messages.append(message)
                 if len(messages) == most:
                     break
@@ -281,11 +282,14 @@ class Connection:
         return messages
 
     async def pull_next(self, stream: str, consumer: str, seconds: float) -> list[Msg]:
-        """A pull of one message, which waits that long for it."""
+        """A pull of one message, which waits that long for it. A server before 2.10 may not say when that is over."""
+        version = self._client.connected_server_version
+        if (version.major, version.minor) < (2, 10):
+            return []
         if messages := self._late_messages(1):
             return messages
         message = await self._ask_consumer(stream, consumer, b'{"batch":1,"expires":%d}' % (seconds * 1e9))
-        return [message] if message.reply else []
+        return [message] if message and message.reply else []
 
     def _late_messages(self, most: int) -> list[Msg]:
         # A status message, such as "no messages", has no reply subject. It ends a batch that is not full, and on a
@@ -293,14 +297,18 @@ class Connection:
         late = (self._pulled.get_nowait() for _ in range(self._pulled.qsize()))
         return [*itertools.islice((message for message in late if message.reply), most)]
 
-    async def _ask_consumer(self, stream: str, consumer: str, request: bytes) -> Msg:
+    async def _ask_consumer(self, stream: str, consumer: str, request: bytes) -> Msg | None:
+        """None if no answer comes soon. The server keeps a pull that has just lost the last task to another."""
         async with self._guard():
             if not self._pull_inbox:
                 self._pull_inbox = self._client.new_inbox()
                 await self._client.subscribe(self._pull_inbox, cb=self._pulled.put)
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
             await self._client.publish(subject, request, reply=self._pull_inbox)
-            return await self._pulled.get()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PULL_SECONDS):
+                    return await self._pulled.get()
+        return None
 
 
 def _describe(error: Exception) -> str:

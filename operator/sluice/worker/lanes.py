@@ -33,7 +33,7 @@ class Lanes:
         # The sequence of the last message that this worker took from each lane.
         self._taken: dict[Lane, int] = {}
         self._announced = asyncio.Event()
-        # The lane, if any, whose task was still being stored at the last announcement.
+        # A lane whose task was announced while it was still being stored. A plain announcement follows.
         self._early: Lane | None = None
         self._second_looks: dict[str, asyncio.TimerHandle] = {}
         self._next_scan = 0.0
@@ -43,10 +43,10 @@ class Lanes:
     async def on_wake(self, message: Msg) -> None:
         if (consumer := message.data.decode(errors="replace")) not in self._served:
             return
+        if message.headers and EARLY in message.headers:
+            self._early = self._served[consumer]
+            return self._announced.set()
         self._mark_open(consumer)
-        self._early = self._served[consumer] if message.headers and EARLY in message.headers else None
-        if self._early:
-            return
         if earlier := self._second_looks.get(consumer):
             earlier.cancel()
         loop = asyncio.get_running_loop()
@@ -62,7 +62,7 @@ class Lanes:
         while True:
             if time.monotonic() >= self._next_scan:
                 await self._scan_lanes()
-            if self._open:
+            if self._open or self._early:
                 return
             self._announced.clear()
             with contextlib.suppress(TimeoutError):
@@ -82,6 +82,11 @@ class Lanes:
 
     async def take(self, room: int) -> list[Msg]:
         """At most `room` tasks, from one lane."""
+        early, self._early = self._early, None
+        if early and not self._open:
+            if messages := await self._connection.pull_next(self._address.tasks, early.consumer, _EARLY_SECONDS):
+                self._taken[early] = messages[-1].metadata.sequence.stream
+            return messages
         highest = max(lane.priority for lane in self._open)
         candidates = [lane for lane in self._open if lane.priority == highest]
         if len(candidates) > 1:
@@ -95,15 +100,7 @@ class Lanes:
         del self._open[lane]
         # Beside another lane of its priority, only its first task is known to be the oldest.
         most = min(room, self._batch) if len(candidates) == 1 else 1
-        early, self._early = self._early, None
-        if lane == early and not self._open:
-            messages = await self._connection.pull_next(self._address.tasks, lane.consumer, _EARLY_SECONDS)
-        else:
-            messages = await self._connection.pull(self._address.tasks, lane.consumer, most)
-        if messages:
-            self._taken[lane] = messages[-1].metadata.sequence.stream
-            # The plain announcement of an early task is still to come, and brings the next look.
-            if lane != early or messages[-1].metadata.num_pending:
-                self._open[lane] = None
+        if messages := await self._connection.pull(self._address.tasks, lane.consumer, most):
+            self._open[lane], self._taken[lane] = None, messages[-1].metadata.sequence.stream
         self._batch = min(2 * len(messages), _LARGEST_BATCH) or 1
         return messages

@@ -37,8 +37,9 @@ async def test_a_pull_ends_with_what_there_is_and_leaves_nothing_for_the_next(tm
         await rig.close()
 
 
-@pytest.mark.parametrize("suite", ["bookworm", "trixie"], ids=["2.9", "2.10"])
-async def test_a_pull_that_waits_gets_the_next_task_or_ends_with_none(tmp_path, suite):
+@pytest.mark.parametrize(("suite", "taken"), [("bookworm", []), ("trixie", [1])], ids=["2.9", "2.10"])
+async def test_a_pull_waits_for_the_next_task_where_the_server_can_end_it(tmp_path, suite, taken, monkeypatch):
+    monkeypatch.setattr(broker, "_PULL_SECONDS", 60)
     rig = Rig(await Server(tmp_path / "nats", suite=suite).start())
     try:
         await rig.start_operator()
@@ -47,9 +48,21 @@ async def test_a_pull_that_waits_gets_the_next_task_or_ends_with_none(tmp_path, 
         assert await connection.pull_next(ADDRESS.tasks, lane.consumer, 0.005) == []
         waiting = asyncio.create_task(connection.pull_next(ADDRESS.tasks, lane.consumer, 9))
         await backlog(rig, 2)
-        assert [message.metadata.sequence.stream for message in await waiting] == [1]
+        assert [message.metadata.sequence.stream for message in await waiting] == taken
     finally:
         await rig.close()
+
+
+async def test_a_pull_that_the_server_keeps_is_given_up_and_its_task_is_not_lost(rig, monkeypatch):
+    connection, lane = rig.link().connection, Lane.of("work@1", 0)
+    await rig.link().ensure_lane(connection, lane)
+    with monkeypatch.context() as patch:
+        patch.setattr(broker, "_PULL_SECONDS", 0.01)
+        # The server treats it as it does a pull that has lost the last task to another.
+        assert await connection._ask_consumer(ADDRESS.tasks, lane.consumer, b'{"batch":1}') is None
+    await backlog(rig, 1)
+    [message] = await until(lambda: connection.pull(ADDRESS.tasks, lane.consumer))
+    assert (message.metadata.sequence.stream, message.metadata.num_delivered) == (1, 1)
 
 
 async def test_a_task_is_announced_early_only_if_the_one_before_it_has_been_claimed(rig):

@@ -124,6 +124,16 @@ async def test_a_cluster_whose_leader_dies_loses_nothing_and_runs_nothing_twice(
         attempts = [await rig.send(number, "slow") for number in range(3)]
         await until(lambda: len(slow.began) == 3)
         await until(lambda: leader_of_three(ADDRESS.tasks))
+        await until(lambda: leader_of_three(ADDRESS.ledger))
+        sequence = await answer(rig, lambda connection: connection.store(ADDRESS.result("spent"), b"{}"))
+
+        async def discarded():
+            """It asks for no answer, so only this shows that a cluster carries it out."""
+            link.discard(ADDRESS.ledger, sequence)
+            stored = await answer(rig, lambda connection: connection.last(ADDRESS.ledger, ADDRESS.result("spent")))
+            return stored is None or stored.sequence != sequence
+
+        await until(discarded)
         leader = await until(lambda: leader_of_three(ADDRESS.ledger))
         await until(lambda: rig.executor.place(ADDRESS))
         attempts += [await rig.send(number) for number in range(3, 40)]

@@ -197,6 +197,19 @@ async def test_the_server_is_killed_with_one_attempt_running_and_one_waiting(rig
         assert gate.began == ["running", "waiting"]
 
 
+async def test_a_result_from_a_ledger_that_was_lost_deletes_nothing_in_the_next(rig):
+    await rig.serve(work=lambda payload, task: payload)
+    earlier, epoch = await rig.send("earlier"), rig.link().epoch
+    await earlier.outcome()
+    rig.server.kill(wipe=True)
+    await rig.server.start()
+    await until(lambda: rig.link().connection and rig.link().epoch != epoch)
+    await (await rig.send("later")).outcome()
+    await rig.executor.release(earlier.running)
+    await rig.link().connection.send_put_off()
+    assert await rig.count(ADDRESS.ledger) == 3
+
+
 async def nothing_awaited(runs):
     return {}
 

@@ -137,10 +137,11 @@ class QueueExecutor(Executor):
         if running not in self._tracked:
             return
         link, attempt = self._tracked.pop(running)
-        if attempt.checkpoint:
-            await link.delete(link.address.ledger, attempt.checkpoint.sequence)
+        # In a ledger that has been made anew, the same sequence may be another attempt's claim.
+        if link.epoch == ticket_of(running.call)["epoch"]:
+            for sequence in filter(None, [attempt.checkpoint and attempt.checkpoint.sequence, attempt.result_sequence]):
+                link.discard(link.address.ledger, sequence)
         if attempt.result_sequence:
-            link.discard(link.address.ledger, attempt.result_sequence)
             return
         if link.connection and not attempt.claimed:
             with contextlib.suppress(BrokerError):
