@@ -35,11 +35,11 @@ def _named(name, **fields):
 @pytest.mark.parametrize(
     ("live", "listed", "deleted"),
     [
-        ({DEFINITIONS: [_named("billing", spec={}, status={"revision": "r"})]}, 0, []),
-        ({INSTANCES: [_named("i", spec={"definition": "billing"}, status={"revision": "r"})]}, 1, []),
-        ({}, 1, ["r"]),
+        ({DEFINITIONS: [_named("billing", spec={}, status={"revision": "r"})]}, 1, ["later"]),
+        ({INSTANCES: [_named(name, spec={}, status={"revision": name}) for name in ("r", "later")]}, 2, []),
+        ({}, 2, ["r", "later"]),
     ],
-    ids=["its definition", "its instance", "nothing"],
+    ids=["its definition", "instances", "nothing"],
 )
 def test_what_another_installation_has_is_looked_up_once(live, listed, deleted):
     """The caches are empty, as they are of another shard's objects."""
@@ -50,7 +50,8 @@ def test_what_another_installation_has_is_looked_up_once(live, listed, deleted):
         return live.get(resource, [])
 
     async def delete(resource, namespace, name, uid):
-        deletions.append(live[resource].pop()["metadata"]["name"])
+        live[resource] = [obj for obj in live[resource] if obj["metadata"]["name"] != name]
+        deletions.append(name)
 
     async def story():
         env = Environment(clock=lambda: round(asyncio.get_running_loop().time() * 1000))
@@ -58,6 +59,8 @@ def test_what_another_installation_has_is_looked_up_once(live, listed, deleted):
         sweep._api = SimpleNamespace(list=list_, delete=delete)
         sweep._queue.start()
         sweep._queue.add(("n", "billing"))
+        await asyncio.sleep(1)
+        live[REVISIONS].append(_named("later"))
         await asyncio.sleep(24 * 3600)
 
     with asyncio.Runner(loop_factory=lambda: VirtualLoop(T0)) as runner:

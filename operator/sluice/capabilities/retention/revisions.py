@@ -5,6 +5,7 @@ grace period apart, both find it unneeded.
 """
 
 import asyncio
+import math
 from collections.abc import Iterable
 
 from sluice.api import names
@@ -69,7 +70,7 @@ class RevisionSweep:
         self._clock = clock
         self._grace = grace_seconds
         self._queue = queues.add("revisions", self._reconcile, workers=2)
-        self._idle_since: dict[Key, dict[str, int]] = {}
+        self._idle_since: dict[Key, dict[str, float]] = {}
 
     def consider(self, namespace: str, definition: str) -> None:
         if self._role.leading:
@@ -97,8 +98,9 @@ class RevisionSweep:
         since = {name: before.get(name, now) for name in idle}
         ripe = {name for name in idle if since[name] + self._grace * SECOND <= now}
         # A ripe one is deleted now, or turns out to be needed and is left to the next survey.
-        if young := {name: time for name, time in since.items() if name not in ripe}:
-            self._idle_since[key] = young
+        since |= dict.fromkeys(ripe, math.inf)
+        if any(time < math.inf for time in since.values()):
+            self._idle_since[key] = since
             self._queue.add_after(key, self._grace)
         if ripe:
             await self._delete_confirmed(key, revisions, ripe)
