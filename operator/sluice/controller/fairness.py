@@ -12,8 +12,8 @@ from sluice.kube.objects import Key
 # the event loop then work in larger batches, and a crowd goes faster.
 _BESIDE_A_GROUP = 8
 _BESIDE_A_NAMESPACE = 3
-# It may have one more for each so many turns that it has had in a row, so it makes up time while a neighbour rests.
-_TURNS_FOR_ONE_MORE = 16
+# In so many turns in a row, the limit rises by one or by a tenth, so a group makes up time while a neighbour rests.
+_TURNS_TO_RISE = 16
 # Until that limit has grown past this, it is the most reconciles of any kind that a namespace has.
 _SHARED_WORKERS = 48
 
@@ -44,7 +44,10 @@ class _Company:
         self.limit = math.inf
 
     def note(self, served: str) -> None:
-        self.limit = self.limit + 1 / _TURNS_FOR_ONE_MORE if self._last in (None, served) else self._least
+        if self._last not in (None, served):
+            self.limit = self._least
+        else:
+            self.limit += max(1, self.limit / 10) / _TURNS_TO_RISE
         self._last = served
 
 
