@@ -46,6 +46,8 @@ sys.exit(str({{"kubernetes", "kopf", "aiohttp", "pygraphviz"}} & sys.modules.key
         ("client", "aiohttp yaml"),
         ("cli.commands.listing", "sluice.dialects sluice.api.base kubernetes cryptography rich.console"),
         ("cli.commands.get", "sluice.runtime.executor kubernetes cryptography rich.console"),
+        ("cli.commands.validate", "semantic_version"),
+        ("dialects.cncf.calls", "referencing"),
     ],
 )
 def test_what_is_slow_to_import_is_left_until_it_is_needed(module, unwanted):

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from sluice.api import names
-from sluice.dialects.common.processes import best_version
+from sluice.dialects.common.versions import best_version
 from sluice.dialects.common.wanted import show_url
 from sluice.dialects.definitions import Definition, check_definition
 from sluice.kube.api import REVISIONS, Api

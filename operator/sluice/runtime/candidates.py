@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import semantic_version
-
-from sluice.dialects.common.processes import best_version
+from sluice.dialects.common.versions import best_version, highest_version
 from sluice.dialects.definitions import Definition
 from sluice.dialects.requests.workflow import WorkflowRequest
 
@@ -83,10 +81,9 @@ def _best(candidates: Sequence[Candidate], wanted: str) -> list[Candidate]:
     best = best_version([candidate.version for candidate in candidates], wanted)
     if best is None and wanted == "latest":
         # No candidate is a release, so the highest prerelease is the latest. Other versions have no order.
-        prereleases = [candidate.version for candidate in candidates if semantic_version.validate(candidate.version)]
-        if not prereleases:
+        best = highest_version([candidate.version for candidate in candidates])
+        if best is None:
             return [*candidates]
-        best = max(prereleases, key=semantic_version.Version)
     return [candidate for candidate in candidates if candidate.version == best]
 
 

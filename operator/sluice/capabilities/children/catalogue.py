@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sluice.dialects.common.processes import best_version
+from sluice.dialects.common.versions import best_version
 from sluice.dialects.definitions import check_definition
 from sluice.dialects.requests.workflow import WorkflowRequest
 from sluice.kube.api import DEFINITIONS, Api, persistently

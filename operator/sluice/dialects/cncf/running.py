@@ -12,6 +12,7 @@ from sluice.dialects.common.nodes import Node
 from sluice.dialects.common.options import FOR_JOB, Options
 from sluice.dialects.common.problems import quote
 from sluice.dialects.common.shell import ShellCommand, compile_command
+from sluice.dialects.common.versions import version_range
 from sluice.dialects.requests.job import Container, JobRequest
 from sluice.dialects.requests.workflow import WorkflowRequest
 from sluice.engine.bodies.invoke import Invoke
@@ -152,7 +153,7 @@ def _workflow(compiler: Compiler, node: Node, options: Options, awaited: bool) -
         compiler.children.add("*" if is_expression(node["name"]) or compiler.loose else node["name"].value)
     if isinstance(node["version"].value, str) and not is_expression(node["version"]):
         try:
-            processes.version_range(node["version"].value)
+            version_range(node["version"].value)
         except ValueError as error:
             node["version"].error(str(error))
     name, version, input = compiler.text(node["name"]), compiler.text(node["version"]), compiler.value(node["input"])

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sluice.dialects.cncf.bundling import bundled
 from sluice.dialects.cncf.expressions import CncfBuilder
 from sluice.dialects.cncf.sandbox.pool import SandboxError
 from sluice.dialects.cncf.sandbox.schemas import mismatch_with, missing_from
@@ -42,7 +41,12 @@ def validator(builder: CncfBuilder, node: Node, what: str) -> Callable[[Any], No
 def form_schema(builder: CncfBuilder, node: Node) -> Any:
     """A schema that `validator` has read, with its outside documents inside it once those are fetched."""
     texts = builder.schemas.get(node.path) if node else None
-    return bundled(*texts) if texts and texts[1] != "{}" else node["document"].get()
+    if not texts or texts[1] == "{}":
+        return node["document"].get()
+    # Imported late, since its libraries are a tenth of a command's start.
+    from sluice.dialects.cncf.bundling import bundled
+
+    return bundled(*texts)
 
 
 def _is_schema(node: Node) -> bool:

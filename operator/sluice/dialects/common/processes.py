@@ -3,10 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-import semantic_version
-
 from sluice.dialects.common.nodes import Node
-from sluice.dialects.common.problems import quote
 from sluice.values import codec
 
 LANGUAGES = ("python", "js", "sh", "bash")
@@ -60,23 +57,3 @@ def check_variable_name(name: str, member: Node) -> None:
 def check_variable_names(node: Node) -> None:
     for name, member in node.entries():
         check_variable_name(name, member)
-
-
-def version_range(text: str) -> semantic_version.NpmSpec:
-    """Raises ValueError."""
-    try:
-        return semantic_version.NpmSpec("*" if text == "latest" else text)
-    except (ValueError, AttributeError):
-        raise ValueError(f"{quote(text)} is not a semantic version or range, such as 1.2.0 or ^1.2") from None
-
-
-def best_version(versions: list[str], wanted: str) -> str | None:
-    """The version that equals `wanted`, or else the highest that is in its range."""
-    if wanted in versions:
-        return wanted
-    try:
-        allowed = version_range(wanted)
-    except ValueError:
-        return None
-    parsed = {semantic_version.Version(text): text for text in versions if semantic_version.validate(text)}
-    return parsed.get(allowed.select(parsed))

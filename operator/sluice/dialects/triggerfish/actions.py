@@ -9,6 +9,7 @@ from sluice.dialects.common.nodes import Node
 from sluice.dialects.common.options import Options
 from sluice.dialects.common.problems import quote, show_path, suggest
 from sluice.dialects.common.shell import ShellCommand, compile_command
+from sluice.dialects.common.versions import version_range
 from sluice.dialects.requests.http import HttpRequest
 from sluice.dialects.requests.job import JobRequest
 from sluice.dialects.requests.workflow import WorkflowRequest
@@ -146,7 +147,7 @@ def _workflow(builder: TriggerfishBuilder, node: Node, options: Options) -> Body
     name = builder.value(node["name"])
     if isinstance(node["version"].value, str) and is_literal(node["version"]):
         try:
-            processes.version_range(node["version"].value)
+            version_range(node["version"].value)
         except ValueError as error:
             node["version"].error(str(error))
     version = builder.text(node["version"])
