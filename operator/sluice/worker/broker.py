@@ -272,7 +272,7 @@ class Connection:
         """The consumer's next messages, of those that it has now. Pull once at a time, and close after an error."""
         if messages := self._late_messages(most):
             return messages
-        message = await self._ask_consumer(stream, consumer, b'{"batch":%d,"no_wait":true}' % most)
+        message = await self._ask_briefly(stream, consumer, b'{"batch":%d,"no_wait":true}' % most)
         async with self._guard():
             while message and message.reply:
                 messages.append(message)
@@ -288,7 +288,7 @@ class Connection:
             return []
         if messages := self._late_messages(1):
             return messages
-        message = await self._ask_consumer(stream, consumer, b'{"batch":1,"expires":%d}' % (seconds * 1e9))
+        message = await self._ask_briefly(stream, consumer, b'{"batch":1,"expires":%d}' % (seconds * 1e9))
         return [message] if message and message.reply else []
 
     def _late_messages(self, most: int) -> list[Msg]:
@@ -297,18 +297,21 @@ class Connection:
         late = (self._pulled.get_nowait() for _ in range(self._pulled.qsize()))
         return [*itertools.islice((message for message in late if message.reply), most)]
 
-    async def _ask_consumer(self, stream: str, consumer: str, request: bytes) -> Msg | None:
+    async def _ask_briefly(self, stream: str, consumer: str, request: bytes) -> Msg | None:
         """None if no answer comes soon. The server keeps a pull that has just lost the last task to another."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PULL_SECONDS):
+                return await self._ask_consumer(stream, consumer, request)
+        return None
+
+    async def _ask_consumer(self, stream: str, consumer: str, request: bytes) -> Msg:
         async with self._guard():
             if not self._pull_inbox:
                 self._pull_inbox = self._client.new_inbox()
                 await self._client.subscribe(self._pull_inbox, cb=self._pulled.put)
             subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
             await self._client.publish(subject, request, reply=self._pull_inbox)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PULL_SECONDS):
-                    return await self._pulled.get()
-        return None
+            return await self._pulled.get()
 
 
 def _describe(error: Exception) -> str:

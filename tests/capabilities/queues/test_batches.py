@@ -59,7 +59,7 @@ async def test_a_pull_that_the_server_keeps_is_given_up_and_its_task_is_not_lost
     with monkeypatch.context() as patch:
         patch.setattr(broker, "_PULL_SECONDS", 0.01)
         # The server treats it as it does a pull that has lost the last task to another.
-        assert await connection._ask_consumer(ADDRESS.tasks, lane.consumer, b'{"batch":1}') is None
+        assert await connection._ask_briefly(ADDRESS.tasks, lane.consumer, b'{"batch":1}') is None
     await backlog(rig, 1)
     [message] = await until(lambda: connection.pull(ADDRESS.tasks, lane.consumer))
     assert (message.metadata.sequence.stream, message.metadata.num_delivered) == (1, 1)
