@@ -77,8 +77,9 @@ async def test_runs_under_way_go_before_new_ones():
         pytest.param(True, [], 96, id="alone"),
         pytest.param(True, [("busy", "b")], 8, id="beside a definition"),
         pytest.param(True, [("other", "a")], 3, id="beside a namespace"),
-        pytest.param(True, [("other", "a")] + [("busy", "a")] * 81, 8, id="while a neighbour rests"),
-        pytest.param(True, [("other", "b")] + [("busy", "a")] * 500, 96, id="alone again"),
+        pytest.param(True, [("other", "a")] + [("busy", "a")] * 400, 3, id="while a neighbour rests"),
+        pytest.param(True, [("other", "a")] + [("busy", "a")] * 581, 8, id="once it has gone"),
+        pytest.param(True, [("other", "b")] + [("busy", "a")] * 1000, 96, id="alone again"),
         pytest.param(False, [("other", "a")], 48, id="under way"),
     ],
 )

@@ -12,8 +12,10 @@ from sluice.kube.objects import Key
 # the event loop then work in larger batches, and a crowd goes faster.
 _BESIDE_A_GROUP = 8
 _BESIDE_A_NAMESPACE = 3
-# In so many turns in a row, the limit rises by one or by a tenth, so a group makes up time while a neighbour rests.
+# In so many turns in a row, the limit rises by one or by a tenth.
 _TURNS_TO_RISE = 16
+# Beside a namespace it first stays for this many, or a neighbour that starts a run every second would find it high.
+_TURNS_HELD = 500
 # Until that limit has grown past this, it is the most reconciles of any kind that a namespace has.
 _SHARED_WORKERS = 48
 
@@ -38,14 +40,18 @@ class _Group:
 class _Company:
     """The limit on new work that comes from others having been served lately."""
 
-    def __init__(self, least: int) -> None:
+    def __init__(self, least: int, held: int = 0) -> None:
         self._least = least
+        self._held = held
+        self._turns = 0
         self._last: str | None = None
         self.limit = math.inf
 
     def note(self, served: str) -> None:
         if self._last not in (None, served):
-            self.limit = self._least
+            self.limit, self._turns = self._least, 0
+        elif self._turns < self._held:
+            self._turns += 1
         else:
             self.limit += max(1, self.limit / 10) / _TURNS_TO_RISE
         self._last = served
@@ -59,7 +65,7 @@ class FairLine:
         self._namespaces: OrderedDict[str, OrderedDict[str, _Group]] = OrderedDict()
         # The workers in use, by namespace, and by namespace and group.
         self._working: Counter[str | tuple[str, str]] = Counter()
-        self._of_namespaces = _Company(_BESIDE_A_NAMESPACE)
+        self._of_namespaces = _Company(_BESIDE_A_NAMESPACE, _TURNS_HELD)
         self._of_groups = _Company(_BESIDE_A_GROUP)
 
     def __len__(self) -> int:
